@@ -1,0 +1,54 @@
+"""Errors that say where, what was found and what to do. The type says whether a retry can help."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class LayoutflowError(Exception):
+    retryable = False
+    exit_status = 1
+
+
+class PipelineError(LayoutflowError):
+    """The pipeline, or the call, is wrong."""
+
+    exit_status = 2
+
+
+class DataError(LayoutflowError):
+    """The input cannot be taken in as it is."""
+
+
+class TableError(LayoutflowError):
+    """The stored table forbids this run."""
+
+
+class SetupError(LayoutflowError):
+    """The machine lacks something."""
+
+
+class AuditError(LayoutflowError):
+    """The files break a blocking rule."""
+
+
+class TransientError(LayoutflowError):
+    """The same run may succeed later."""
+
+    retryable = True
+
+
+class MissingInputError(TransientError):
+    """A delivery or an input table is not there yet."""
+
+
+class ConflictError(TransientError):
+    """Another writer came first; the plan must be made again."""
+
+
+def nearest(name: str, valid: Iterable[str]) -> str:
+    """A sentence that helps someone who wrote `name` to one of `valid`."""
+    names = sorted(valid)
+    by_lower_case = {candidate.lower(): candidate for candidate in names}
+    if close := get_close_matches(name.lower(), by_lower_case, n=1):
+        return f"Did you mean {by_lower_case[close[0]]!r}?"
+    return f"Choose from: {', '.join(names[:30])}." if names else "There is nothing to choose from."

@@ -1,0 +1,147 @@
+"""A pipeline: one DAG of tables and compactions."""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import date, time, timedelta
+from graphlib import TopologicalSorter
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, model_validator
+
+from layoutflow import storage_paths
+from layoutflow.errors import PipelineError
+from layoutflow.model.base import DagName, Duration, FileSize, FunctionName, Location, Names, Settings, StepName
+from layoutflow.model.layout import AuditLimits
+from layoutflow.model.rules import graph_problems, writers_of
+from layoutflow.model.source import Source
+from layoutflow.model.table import SparkSettings, Table
+
+
+class InvalidPipelineError(PipelineError):
+    def __init__(self, problems: list[tuple[Location, str]]) -> None:
+        super().__init__("\n".join(f"{'.'.join(map(str, where))}: {what}" for where, what in problems))
+        self.problems = problems
+
+
+def expand_environment(text: str) -> str:
+    """Replaces ${NAME} and ${NAME:-default}. Raises ValueError for a variable that is not set."""
+
+    def value(match: re.Match[str]) -> str:
+        found = os.environ.get(match[1]) or match[2]
+        if found is None:
+            raise ValueError(
+                f"The environment variable {match[1]} is not set. Set it, or write ${{{match[1]}:-value}}."
+            )
+        return found
+
+    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
+
+
+def _time_zone(name: str) -> str:
+    try:
+        ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise ValueError(f"{name!r} is not a time zone. Use a name like UTC or Europe/Berlin.") from None
+    return name
+
+
+class AirflowSettings(Settings):
+    owner: str = "layoutflow"
+    tags: Names = ()
+    retries: int = Field(2, ge=0)
+    retry_delay: Duration = timedelta(minutes=2)
+    timeout: Duration = timedelta(hours=4)
+    """For each task."""
+    pool: str | None = None
+    catchup: bool = False
+    max_active_runs: int = Field(1, ge=1)
+    at: time = time(0, 0)
+    """The time of day at which a daily run for the day before starts."""
+    on_failure: FunctionName | None = None
+
+
+class Compaction(Settings):
+    """A step that compacts a Parquet or Delta table, whoever writes it."""
+
+    path: str
+    target_file_size: FileSize | None = None
+    """None: the table's own target, or 256MiB."""
+    sort_by: Names = ()
+    """The order of a foreign table whose files do not state theirs."""
+    audit: AuditLimits = Field(default_factory=AuditLimits)
+    spark: SparkSettings = Field(default_factory=SparkSettings)
+
+
+class Pipeline(Settings):
+    name: DagName
+    description: str | None = None
+    schedule: Literal["daily"] | None = None
+    after: Names = ()
+    """Sources of `format: table`: the pipeline runs when they have passed their audits."""
+    start_date: date | None = None
+    timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
+    warehouse: str = Field(min_length=1)
+    sources: Mapping[StepName, Source] = {}
+    tables: Mapping[StepName, Table] = {}
+    compact: Mapping[StepName, Compaction] = {}
+    spark: SparkSettings = Field(default_factory=SparkSettings)
+    airflow: AirflowSettings = Field(default_factory=AirflowSettings)
+    folder: Path = Field(default_factory=Path.cwd)
+    """Where relative paths and `python` modules start: the pipeline file's folder."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        problems = list(graph_problems(self.sources, self.tables))
+        if not self.tables and not self.compact:
+            problems.append((("tables",), "There is nothing to do. Declare a table."))
+        if self.schedule and not self.start_date:
+            problems.append((("start_date",), "A daily schedule needs its first day, like start_date: 2026-01-01."))
+        if self.schedule and self.after:
+            problems.append((("after",), "A pipeline runs daily or after other tables. Keep one of the two."))
+        problems += [
+            (("after",), f"{name!r} is not a source with format: table. Declare it as one.")
+            for name in self.after
+            if name not in self.sources or self.sources[name].format != "table"
+        ]
+        problems += [
+            (("compact", name), "A table has this name. Rename one.") for name in self.compact if name in self.tables
+        ]
+        paths: dict[Location, str] = {("warehouse",): self.warehouse}
+        paths |= {("sources", name, "path"): source.path for name, source in self.sources.items()}
+        paths |= {("compact", name, "path"): step.path for name, step in self.compact.items()}
+        for where, path in paths.items():
+            try:
+                self.resolve(path)
+            except ValueError as error:
+                problems.append((where, str(error)))
+        if problems:
+            raise InvalidPipelineError(problems)
+        return self
+
+    def resolve(self, path: str) -> str:
+        return storage_paths.absolute(expand_environment(path), self.folder)
+
+    def path_of(self, name: str) -> str:
+        """Where the step, stored table or source called `name` keeps its files."""
+        if declared := self.compact.get(name) or self.sources.get(name):
+            return self.resolve(declared.path)
+        stored_name = self.tables[name].into if name in self.tables else None
+        return f"{self.resolve(self.warehouse)}/{stored_name or name}"
+
+    def upstream_of(self, step: str) -> list[str]:
+        """The steps whose audits must pass before `step` starts."""
+        if step in self.compact:
+            return [name for name in self.tables if self.path_of(name) == self.path_of(step)]
+        return [writer for name in self.tables[step].reads for writer in writers_of(name, self.tables)]
+
+    def step(self, name: str) -> Table | Compaction:
+        return self.tables.get(name) or self.compact[name]
+
+    @property
+    def steps(self) -> list[str]:
+        """Tables and compactions, each after what it reads."""
+        graph = {name: self.upstream_of(name) for name in (*self.tables, *self.compact)}
+        return list(TopologicalSorter(graph).static_order())

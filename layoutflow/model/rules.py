@@ -1,0 +1,159 @@
+"""Refuses pipelines that would be silently wrong, and names the right form."""
+
+from collections.abc import Collection, Mapping
+from graphlib import CycleError, TopologicalSorter
+from itertools import combinations
+
+from layoutflow.errors import nearest
+from layoutflow.model.base import Location, Problems
+from layoutflow.model.source import Source
+from layoutflow.model.table import SAFE_RETENTION, Table, scopes_are_disjoint
+
+REJECTS_SUFFIX = "_rejects"
+
+
+def writers_of(name: str, tables: Mapping[str, Table]) -> list[str]:
+    """The steps that write the stored table which `name` stands for."""
+    stored_name = (tables[name].into if name in tables else None) or name
+    return [step for step, table in tables.items() if (table.into or step) == stored_name]
+
+
+def graph_problems(
+    sources: Mapping[str, Source], tables: Mapping[str, Table], broken: Collection[str] = ()
+) -> Problems:
+    """`broken` names exist but have errors of their own, so what reads them is not blamed."""
+    stored_names = {table.into or name for name, table in tables.items()}
+    known = {*sources, *tables, *stored_names, *broken}
+    for name, source in sources.items():
+        yield from _under(("sources", name), source.problems())
+        if name in tables or name in stored_names:
+            yield ("sources", name), "A table has this name. Rename one."
+    for name, table in tables.items():
+        where = ("tables", name)
+        for read in table.reads:
+            if read not in known:
+                key = "input" if read in table.input else "join"
+                yield (*where, key), f"{read!r} is no source or table. {nearest(read, known - {name})}"
+        if name.endswith(REJECTS_SUFFIX) and name.removesuffix(REJECTS_SUFFIX) in stored_names:
+            yield where, "This is where another table's rejected rows go. Choose another name."
+        if twins := [other for other in known if other != name and other.lower() == name.lower()]:
+            yield where, f"This differs from {twins[0]!r} only in case, which Spark ignores. Rename one."
+        yield from _under((*where, "layout"), table.layout.problems())
+        for check in (_transform_problems, _format_problems, _incremental_problems):
+            yield from _under(where, check(table))
+        yield from _under(where, _input_problems(table, sources, tables))
+    for stored_name in sorted(stored_names):
+        for first, second in combinations(writers_of(stored_name, tables), 2):
+            if not scopes_are_disjoint(tables[first].scope, tables[second].scope):
+                yield ("tables", second), f"{first} also writes {stored_name}. Only merges with disjoint scopes can."
+    graph = {
+        name: [step for read in table.reads for step in writers_of(read, tables)] for name, table in tables.items()
+    }
+    try:
+        TopologicalSorter(graph).prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        yield ("tables", cycle[0]), f"These tables feed each other in a cycle: {' -> '.join(cycle)}. Break it."
+
+
+def partition_problem(table: Table, input_partition_by: Collection[str]) -> str | None:
+    """Why `table` cannot follow an input with these partitions one partition at a time."""
+    if set(table.layout.partition_by) <= set(input_partition_by):
+        return None
+    return (
+        f"replace_partitions needs the partition columns to be among the input's ({', '.join(input_partition_by) or 'none'}). "
+        "Partition the two alike, or use mode: replace or append."
+    )
+
+
+def _under(prefix: Location, problems: Problems) -> Problems:
+    return (((*prefix, *where), what) for where, what in problems)
+
+
+def _transform_problems(table: Table) -> Problems:
+    custom = table.sql or table.python
+    if (table.sql and table.python) or (custom and (table.clean or table.join or table.aggregate)):
+        yield ("sql" if table.sql else "python",), "This stands alone. Move the other transform to a table of its own."
+    if len(table.input) > 1 and not custom:
+        yield ("input",), "Only sql and python take several inputs. Use join for the others."
+    for join in table.join:
+        if join.strategy == "broadcast" and join.how in ("right", "full"):
+            yield ("join",), f"Spark cannot broadcast the right side of a {join.how} join. Use strategy: auto."
+
+
+def _format_problems(table: Table) -> Problems:
+    layout = table.layout
+    if (table.mode == "merge") != bool(table.merge):
+        yield ("merge",), "mode: merge and merge: {keys: [...]} go together. Give both."
+    if table.format == "parquet":
+        needs_delta: dict[Location, object] = {
+            ("mode",): table.mode == "merge",
+            ("vacuum",): table.vacuum,
+            ("layout", "cluster_by"): layout.cluster_by,
+            ("layout", "zorder_by"): layout.zorder_by,
+        }
+        yield from ((where, "This needs format: delta.") for where, used in needs_delta.items() if used)
+    elif layout.buckets:
+        yield ("layout", "buckets"), "Delta has no buckets. Use cluster_by, or format: parquet."
+    if table.vacuum is not None and table.vacuum < SAFE_RETENTION:
+        yield ("vacuum",), "Under 7d, files vanish beneath running readers and writers. Use 7d or more."
+    for column, values in table.scope.items():
+        if column not in layout.partition_by or not values:
+            yield ("merge", "scope"), f"{column!r} must be in partition_by and have a value to keep writers apart."
+    if table.merge and (layout.distribute or layout.max_rows_per_file):
+        yield ("layout",), "A merge places its rows itself. Take out distribute and max_rows_per_file."
+
+
+def _incremental_problems(table: Table) -> Problems:
+    if table.write_mode == "replace":
+        return
+    clean, partition_by = table.clean, set(table.layout.partition_by)
+    dedupe = clean.dedupe if clean else None
+    if (table.sql or table.python) and not table.incremental:
+        yield (
+            ("mode",),
+            f"With {table.mode}, your code sees only part of its input. If it is right on any part, "
+            "say incremental: true; otherwise use mode: replace.",
+        )
+    if any(join.how in ("right", "full") for join in table.join):
+        yield ("join",), "Right and full joins need the whole left side. Use mode: replace, or how: left."
+    if table.takes_batches and table.aggregate:
+        yield ("aggregate",), "Late rows would give a group two rows. Use mode: replace_partitions."
+    if table.mode == "append":
+        if dedupe and dedupe.within != "batch":
+            yield ("clean", "dedupe"), "append cannot see earlier batches. Say within: batch, or use mode: merge."
+        if table.layout.buckets:
+            yield (
+                ("layout", "buckets"),
+                "Each append would add a file to each bucket. Use replace or replace_partitions.",
+            )
+    if table.mode == "replace_partitions":
+        if not partition_by:
+            yield ("layout",), "replace_partitions needs partition_by."
+        if table.aggregate and (missing := partition_by - set(table.aggregate.by)):
+            yield ("aggregate", "by"), f"A group would span partitions. Add {', '.join(sorted(missing))}."
+        if dedupe and dedupe.keys and (missing := partition_by - set(dedupe.keys)):
+            yield ("clean", "dedupe"), f"Duplicates could span partitions. Add {', '.join(sorted(missing))} to keys."
+        if clean and (moved := partition_by & {*clean.normalize, *clean.derive, *clean.rename, *clean.rename.values()}):
+            yield ("clean",), f"Changing {', '.join(sorted(moved))} moves rows between partitions. Do it upstream."
+
+
+def _input_problems(table: Table, sources: Mapping[str, Source], tables: Mapping[str, Table]) -> Problems:
+    dated = [name for name in table.reads if name in sources and sources[name].is_dated]
+    if dated and table.mode is None:
+        yield (
+            ("mode",),
+            f"{dated[0]} has a {{date}} path. Say mode: append to keep each day, or replace for the latest.",
+        )
+    source = sources.get(table.input[0])
+    upstream = next((tables[step] for step in writers_of(table.input[0], tables)), None)
+    reads_files = source is not None and source.format != "table"
+    if table.mode == "append" and (
+        (reads_files and table.input[0] not in dated) or (upstream and upstream.mode != "append")
+    ):
+        yield ("mode",), "append needs a source with {date} in its path, or an append table. Use mode: replace."
+    if table.mode == "replace_partitions":
+        if reads_files:
+            yield ("mode",), "replace_partitions follows a partitioned table. Take the source in with append first."
+        elif upstream and (problem := partition_problem(table, upstream.layout.partition_by)):
+            yield ("layout", "partition_by"), problem

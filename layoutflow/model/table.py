@@ -1,0 +1,100 @@
+"""A table: input, transform, layout and mode."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, WithJsonSchema
+
+from layoutflow.model.base import Duration, FunctionName, Names, Settings, StepName, Text, one_or_many
+from layoutflow.model.layout import AuditLimits, Layout
+from layoutflow.model.transforms import Aggregate, Clean, Join
+
+BATCH_COLUMN = "_batch"
+SAFE_RETENTION = timedelta(days=7)
+
+Mode = Literal["replace", "append", "replace_partitions", "merge"]
+Format = Literal["parquet", "delta"]
+Scope = Mapping[str, Names]
+
+
+class SparkSettings(Settings):
+    connection: str | None = None
+    """The Airflow Spark connection. None: `master`, or else local Spark."""
+    master: str | None = None
+    deploy_mode: Literal["client", "cluster"] | None = None
+    storage_connection: str | None = None
+    """The Airflow connection that holds the S3 endpoint and keys. None: the environment."""
+    broadcast_threshold: Text | None = None
+    """A join's right side is broadcast up to this size; 0 turns that off."""
+    packages: Names = ()
+    """Maven coordinates of further jars."""
+    conf: Mapping[str, Text] = {}
+
+    def overridden_by(self, other: "SparkSettings") -> "SparkSettings":
+        changed = {key: getattr(other, key) for key in other.model_fields_set if getattr(other, key)}
+        return self.model_copy(update=changed | {"conf": {**self.conf, **other.conf}})
+
+
+class Merge(Settings):
+    keys: Names = Field(min_length=1)
+    latest_by: Names = ()
+    scope: Scope = {}
+    """The partition values that this writer alone may touch."""
+    delete_when: str | None = None
+
+
+def _count_or_share(value: Any) -> Any:
+    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+
+
+class Table(Settings):
+    input: Names = Field(min_length=1)
+    """A source or table. `sql` and `python` may list several; the first drives incremental modes."""
+    clean: Clean | None = None
+    join: Annotated[tuple[Join, ...], BeforeValidator(one_or_many, json_schema_input_type=Join | tuple[Join, ...])] = ()
+    aggregate: Aggregate | None = None
+    sql: str | None = None
+    python: FunctionName | None = None
+    incremental: bool = False
+    """Your word that the `sql` or `python` is right when it sees only some batches or partitions."""
+    layout: Layout = Field(default_factory=Layout)
+    mode: Mode | None = None
+    """replace, unless a {date} path feeds the table: then it must be named."""
+    format: Format = "parquet"
+    merge: Merge | None = None
+    into: StepName | None = None
+    """The stored table's name, where several scoped merges share one."""
+    vacuum: Duration | None = None
+    """Delete Delta's dead files once they are this old."""
+    max_rejected: Annotated[float, BeforeValidator(_count_or_share), WithJsonSchema({"type": ["number", "string"]})] = (
+        Field(0, ge=0)
+    )
+    """Rows that a batch may lose to the rejects table: a count, or a share such as 1%."""
+    audit: AuditLimits = Field(default_factory=AuditLimits)
+    spark: SparkSettings = Field(default_factory=SparkSettings)
+
+    @property
+    def write_mode(self) -> Mode:
+        return self.mode or "replace"
+
+    @property
+    def takes_batches(self) -> bool:
+        return self.mode in ("append", "merge")
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        """Everything that the table reads, its main input first."""
+        return tuple(dict.fromkeys((*self.input, *(join.table for join in self.join))))
+
+    @property
+    def has_transform(self) -> bool:
+        return bool(self.clean or self.join or self.aggregate or self.sql or self.python)
+
+    @property
+    def scope(self) -> Scope:
+        return self.merge.scope if self.merge else {}
+
+
+def scopes_are_disjoint(first: Scope, second: Scope) -> bool:
+    return any(not set(values) & set(second[column]) for column, values in first.items() if column in second)

@@ -1,0 +1,120 @@
+"""What a step and an audit report. The log, XCom, Asset event and page all come from these records."""
+
+from datetime import date, datetime
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Finding(Stored):
+    code: str
+    message: str
+    measured: float
+    limit: float
+    worst: tuple[str, ...] = ()
+    """Up to five partitions, buckets or files, the worst first."""
+    blocking: bool = False
+    remedy: str
+
+    def __str__(self) -> str:
+        worst = f" Worst: {'; '.join(self.worst)}." if self.worst else ""
+        return f"{self.code}: {self.message}{worst} {self.remedy}"
+
+
+class RowCounts(Stored):
+    """read = kept + filtered + deduplicated + rejected."""
+
+    read: int = 0
+    kept: int = 0
+    filtered: int = 0
+    deduplicated: int = 0
+    rejected: int = 0
+    written: int = 0
+    """What the kept rows became: fewer after an aggregate, any number after sql or python."""
+    carried: int = 0
+    """Rows of earlier runs that were rewritten along with these."""
+
+
+class WriteSummary(Stored):
+    """Planned against actual."""
+
+    partitions: int = 0
+    planned_files: int = 0
+    planned_bytes: int = 0
+    files: int = 0
+    bytes: int = 0
+    recut_partitions: int = 0
+    """Partitions written again because the estimate missed."""
+    removed_files: int = 0
+    removed_bytes: int = 0
+    largest: tuple[tuple[str, int, int], ...] = ()
+    """Partition, planned files and planned bytes of the ten largest partitions."""
+
+
+class QueryPlan(Stored):
+    """From the plan that Spark executed."""
+
+    joins: tuple[str, ...] = ()
+    exchanges: int = 0
+    sorts: int = 0
+    partitions_scanned: int = 0
+    files_scanned: int = 0
+
+
+class RunReport(Stored):
+    token: str
+    step: str
+    day: date
+    outcome: Literal["committed", "unchanged", "skipped", "planned"]
+    """skipped: an optional input is absent and the table does not exist yet. planned: a dry run."""
+    message: str
+    version: int = 0
+    rows: RowCounts = RowCounts()
+    write: WriteSummary = WriteSummary()
+    query: QueryPlan | None = None
+    findings: tuple[Finding, ...] = ()
+    seconds: float = 0
+
+
+class Cell(Stored):
+    """A partition or bucket. In large tables, a run of neighbours."""
+
+    name: str
+    members: int = 1
+    file_count: int
+    byte_count: int
+    row_count: int
+    largest_member_bytes: int
+    off_target: bool
+
+
+class SizeBin(Stored):
+    from_bytes: int
+    to_bytes: int
+    file_count: int
+
+
+class AuditResult(Stored):
+    """Bounded in size, however large the table."""
+
+    path: str
+    format: Literal["parquet", "delta"]
+    audited_at: datetime
+    passed: bool
+    file_count: int
+    byte_count: int
+    row_count: int
+    partition_count: int
+    target_file_bytes: int
+    smallest_file_bytes: int
+    median_file_bytes: int
+    largest_file_bytes: int
+    findings: tuple[Finding, ...]
+    histogram: tuple[SizeBin, ...]
+    partitions: tuple[Cell, ...]
+    buckets: tuple[Cell, ...]
+    run: RunReport | None = None

@@ -1,0 +1,47 @@
+"""One spelling for paths: absolute local paths and URIs, with forward slashes and no trailing one."""
+
+import os
+import re
+from pathlib import Path
+
+_SCHEME = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
+PRIVATE_FOLDER = "_layoutflow"
+
+
+def scheme_of(path: str) -> str | None:
+    match = _SCHEME.match(path)
+    return match[1].lower() if match else None
+
+
+def absolute(path: str, folder: Path | None = None) -> str:
+    path = re.sub(r"^s3[an]://", "s3://", path).removeprefix("file://")
+    if scheme_of(path) is None:
+        return os.path.abspath(os.path.join(folder or Path.cwd(), os.path.expanduser(path)))
+    if re.match(r"\w+://[^/]*:[^/]*@", path):
+        raise ValueError("The URI holds a password, which would reach logs. Use a connection or the environment.")
+    return path.rstrip("/")
+
+
+def for_spark(path: str) -> str:
+    if scheme_of(path) is None:
+        # Without a scheme, a cluster would look on its default file system.
+        return f"file://{path}"
+    return re.sub(r"^s3://", "s3a://", path)
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def private_folder(table_path: str) -> str:
+    """Where a table's records and staging area live."""
+    return f"{parent(table_path)}/{PRIVATE_FOLDER}/{name(table_path)}"
+
+
+def is_hidden(relative_path: str) -> bool:
+    """Spark's rule for what in a table's folder is not data."""
+    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in relative_path.split("/") if part)

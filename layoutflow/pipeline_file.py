@@ -79,7 +79,8 @@ class _Document:
     def _check_limits(self, depth: int) -> None:
         if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
             raise PipelineError(
-                f"{self.path}: with aliases expanded, this is over {MAX_VALUES:,} values or {MAX_DEPTH} levels. Simplify it."
+                f"{self.path}: with aliases expanded, this is over {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
+                "Simplify it."
             )
 
     def _value(self, node: yaml.Node, where: Location, depth: int = 0) -> Any:

@@ -6,15 +6,96 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
+from layoutflow.errors import nearest
 from layoutflow.model.base import Duration, Names, Problems, Settings
 
 DATE_FIELD = re.compile(r"\{date(?::([^}]+))?\}")
+EPOCH_FORMATS = ("epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos")
+
+_SPARK_LETTERS = {
+    "yyyy": "Y",
+    "uuuu": "Y",
+    "yy": "y",
+    "MMMM": "B",
+    "MMM": "b",
+    "MM": "m",
+    "M": "m",
+    "dd": "d",
+    "d": "d",
+    "HH": "H",
+    "H": "H",
+    "hh": "I",
+    "h": "I",
+    "mm": "M",
+    "ss": "S",
+    "S": "f",
+    "a": "p",
+    "E": "a",
+    **dict.fromkeys("XZx", "z"),
+}
+_TEXT_FORMATS = ("csv", "json", "text")
+_FORMATS_OF_SETTING = {
+    "delimiter": ("csv",),
+    "header": ("csv",),
+    "pattern": ("text",),
+    "encoding": _TEXT_FORMATS,
+    "null_values": _TEXT_FORMATS,
+}
 
 
 def _type_name(text: str) -> str:
     from layoutflow.column_types import parse_type, type_name
 
     return type_name(parse_type(text))
+
+
+def _delimiter(text: str) -> str:
+    mark = {"\\t": "\t", "tab": "\t"}.get(text, text)
+    if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
+        raise ValueError(f'{text!r} is not a delimiter. Give one ASCII character, like ";" or "\\t".')
+    return mark
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except LookupError:
+        raise ValueError(f"{name!r} is not an encoding. Use a name like utf-8, windows-1252 or utf-16.") from None
+    return name
+
+
+def _time_format(text: str) -> str:
+    """Spark's pattern letters are turned into strftime's."""
+
+    def directive(token: re.Match[str]) -> str:
+        letters = token[0] if token[0][0] not in "SXZxE" else token[0][0]
+        return token[1] if token[1] is not None else "%" + _SPARK_LETTERS.get(letters, "?")
+
+    spelled = text if "%" in text else re.sub(r"'([^']*)'|([A-Za-z])\2*", directive, text)
+    spelled = spelled.replace("%F", "%Y-%m-%d").replace("%T", "%H:%M:%S")
+    fields = "".join(re.findall("%(.?)", spelled.replace("%%", ""))).translate(str.maketrans("yBbIZA", "YmmHza"))
+    is_whole = {"Y", "m"} <= set(fields) <= set("YmdHMSfpza") and ("%I" not in spelled or "p" in fields)
+    if not is_whole or len(set(fields)) < len(fields) or ("H" not in fields and set(fields) & set("MSfpz")):
+        raise ValueError(
+            f'{text!r} is not a whole format. Write it like "%d/%m/%Y" or "%d/%b/%Y:%H:%M:%S %z", '
+            f"or for timestamps one of {', '.join(EPOCH_FORMATS)}."
+        )
+    return spelled
+
+
+def _timestamp_format(text: str) -> str:
+    return text if text in EPOCH_FORMATS else _time_format(text)
+
+
+def _pattern(text: str) -> str:
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    try:
+        pc.match_substring_regex(pa.nulls(1, pa.string()), text)
+    except pa.ArrowInvalid as error:
+        raise ValueError(f"{error}. Patterns are RE2, which has no look-around or back-references.") from None
+    return text
 
 
 class Source(Settings):
@@ -30,14 +111,25 @@ class Source(Settings):
     """How many earlier days each run checks for new or changed files."""
     wait: Duration | None = None
     """How long Airflow waits for the day's files."""
-    delimiter: str | None = None
+    optional_columns: Names = ()
+    """Declared columns that a file may lack. They are null for its rows."""
+    delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
+    """None: a comma, tab, semicolon or pipe, file by file."""
     header: bool = True
     null_values: Names = ()
-    encoding: str = "utf-8"
-    date_format: str | None = None
-    timestamp_format: str | None = None
+    """Texts that mean null, besides the empty field."""
+    encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
+    date_format: Annotated[str, AfterValidator(_time_format)] | None = None
+    """Like %d/%m/%Y or dd/MM/yyyy."""
+    timestamp_format: Annotated[str, AfterValidator(_timestamp_format)] | None = None
+    """Like %d/%m/%Y %H:%M, or epoch_seconds, epoch_millis, epoch_micros or epoch_nanos."""
+    repeated_times: Literal["earlier", "later"] | None = None
+    """Which instant a time without an offset means in the hour that repeats when clocks go back."""
+    nanoseconds: Literal["reject", "truncate"] = "reject"
+    """What becomes of timestamps that are finer than microseconds."""
     decimal_separator: Literal[".", ","] | None = None
-    pattern: str | None = None
+    pattern: Annotated[str, AfterValidator(_pattern)] | None = None
+    """For text: a regular expression for a whole line, whose groups are the columns."""
 
     @property
     def is_dated(self) -> bool:
@@ -52,3 +144,18 @@ class Source(Settings):
             yield ("path",), f"A {self.format} source is one table. Take {{date}} out of its path."
         if self.columns and self.format == "table":
             yield ("columns",), "A table source brings its own types. Pick columns with clean.select."
+        for setting, formats in _FORMATS_OF_SETTING.items():
+            if self.format not in formats and getattr(self, setting) != Source.model_fields[setting].default:
+                yield (setting,), f"{setting} is for format: {' or '.join(formats)}. Take it out, or change the format."
+        for column in self.optional_columns:
+            if column not in self.columns:
+                yield ("optional_columns",), f"{column!r} is not among the columns. {nearest(column, self.columns)}"
+        first_spellings: dict[str, str] = {}
+        for column, kind in self.columns.items():
+            if (first := first_spellings.setdefault(column.lower(), column)) != column:
+                yield ("columns", column), f"This differs from {first!r} only in case, which Spark ignores. Keep one."
+            if "<" in kind and self.format in ("csv", "text"):
+                yield (
+                    ("columns", column),
+                    f"{self.format} has no nested values. Read a string, and use from_json on it.",
+                )

@@ -1,0 +1,81 @@
+import pickle
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from layoutflow.deliveries import find_delivery
+from layoutflow.model import Pipeline
+from layoutflow_spark.sources import REJECT_SCHEMA, ReadPlan, plan, plan_read, text_blocks
+
+
+class Outcome(NamedTuple):
+    table: pa.Table
+    rejects: list[dict]
+    plan: ReadPlan
+    mapped_items: int
+    """How many items the plan sent to the executors."""
+
+    @property
+    def rows(self):
+        return [tuple(row.values()) for row in self.table.to_pylist()]
+
+    @property
+    def raw_rejects(self):
+        return [reject["raw"] for reject in self.rejects]
+
+
+def shipped(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+@pytest.fixture
+def read(tmp_path_factory):
+    """Reads a path, one file's content, or a mapping of file names to contents."""
+
+    def read(content, format="csv", timezone="UTC", parallelism=2, **settings):
+        path = content
+        if not isinstance(content, Path):
+            path = tmp_path_factory.mktemp("delivery")
+            for name, item in (content if isinstance(content, dict) else {f"data.{format}": content}).items():
+                (path / name).parent.mkdir(parents=True, exist_ok=True)
+                if isinstance(item, pa.Table):
+                    pq.write_table(item, path / name)
+                else:
+                    (path / name).write_bytes(item if isinstance(item, bytes) else item.encode())
+        source = {"path": str(path), "format": format, **settings}
+        pipeline = Pipeline(name="p", warehouse="w", sources={"raw": source}, tables={"t": {"input": "raw"}})
+        mapped, rejects = [], []
+
+        def run(function, items):
+            mapped.extend(items)
+            return shipped([shipped(function)(item) for item in shipped(items)])
+
+        delivery = find_delivery(pipeline, "raw", date(2026, 1, 1))
+        planned = plan_read(pipeline.sources["raw"], delivery, timezone=timezone, parallelism=parallelism, run=run)
+        batches = [batch for task in planned.tasks for batch in shipped(task).read(rejects.append)]
+        table = pa.Table.from_batches(batches, planned.schema)
+        table.validate(full=True)
+        return Outcome(table, pa.Table.from_batches(rejects, REJECT_SCHEMA).to_pylist(), planned, len(mapped))
+
+    return read
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    """Makes a file of some kilobytes cross as many block and task borders as a large one."""
+    monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 512)
+    monkeypatch.setattr(text_blocks, "MAX_RECORD_BYTES", 2048)
+    monkeypatch.setattr(plan, "MIN_TASK_BYTES", 1024)
+    monkeypatch.setattr(plan, "OPENING_COST_BYTES", 0)
+
+
+@pytest.fixture
+def shared_data():
+    folder = Path(__file__).parents[3] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder

@@ -51,7 +51,8 @@ def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], opt
         header_row = _first_row_below_title(sample.rows) if options.header else -1
     rows = sample.rows[header_row + 1 :]
     if not options.header:
-        names = _positional_names(rows, wanted)
+        # In a file of one column, a comma is more likely part of a value.
+        names = _positional_names(rows, wanted, may_have_more=len(wanted) > 1 or bool(options.delimiter))
         return CsvLayout(sample.grammar, names, _width(rows, names), b"", skipped)
     names = [_text(field) for field in sample.rows[header_row]]
     check_column_count(len(names))
@@ -110,12 +111,9 @@ def _usual_width(rows: list[list[bytes]]) -> tuple[int, int]:
 
 
 def _most_regular(samples: list[_Sample], column_count: int) -> _Sample:
-    def score(sample: _Sample) -> tuple[bool, int]:
+    def score(sample: _Sample) -> tuple[bool, int, bool]:
         width, row_count = _usual_width(sample.rows)
-        if column_count > 1:
-            names = [""] * column_count
-            return _width(sample.rows, names) == width and width >= column_count, row_count * (width >= column_count)
-        return width > 1, row_count
+        return width >= max(2, column_count), row_count, width == column_count
 
     first, *others = sorted(samples, key=score, reverse=True)
     if others and score(first) == score(others[0]) and score(first)[0]:
@@ -134,14 +132,18 @@ def _first_row_below_title(rows: list[list[bytes]]) -> int:
     return next((number for number, row in enumerate(rows) if any(field.strip() for field in row[1:])), 0)
 
 
-def _positional_names(rows: list[list[bytes]], wanted: Sequence[str]) -> list[str]:
+def _positional_names(rows: list[list[bytes]], wanted: Sequence[str], may_have_more: bool) -> list[str]:
     width, row_count = _usual_width(rows)
     check_column_count(width)
     if not wanted:
         ends_with_delimiter = not any(row[-1] for row in rows)
         return [f"_c{position}" for position in range(width - ends_with_delimiter)]
-    has_more_columns = row_count == len(rows) and any(row[-1] for row in rows)
+    has_more_columns = may_have_more and row_count == len(rows) and _is_mostly_filled(rows, len(wanted))
     return [*wanted, *[""] * (width - len(wanted) if has_more_columns else 0)]
+
+
+def _is_mostly_filled(rows: list[list[bytes]], start: int) -> bool:
+    return 2 * sum(any(row[start:]) for row in rows) >= len(rows)
 
 
 def _width(rows: list[list[bytes]], names: Sequence[str]) -> int:

@@ -1,0 +1,54 @@
+"""Loads a folder of pipeline files."""
+
+import inspect
+from pathlib import Path
+
+from airflow.sdk import DAG, get_parsing_context
+from airflow.sdk.importers import DagImportError, DagImportResult, find_file_dag_definitions
+
+from layoutflow.errors import PipelineError
+from layoutflow.pipeline_file import load_pipeline
+from layoutflow_airflow.dag_builder import build_dag
+
+
+def load_dags(folder: str | Path) -> dict[str, DAG]:
+    """Registers a DAG for each YAML file in and below `folder` that .airflowignore does not exclude.
+
+    A broken file becomes an import error of its own. Outside Airflow's parser, it raises PipelineError.
+    """
+    folder = Path(folder).absolute()
+    if not folder.is_dir():
+        raise PipelineError(f"{folder} is not a folder. Call load_dags(Path(__file__).parent).")
+    wanted = get_parsing_context().dag_id
+    dags: dict[str, DAG] = {}
+    homes: dict[str, Path] = {}
+    errors: dict[Path, str] = {}
+    for path in sorted(found.path for found in find_file_dag_definitions(folder, [".yaml", ".yml"])):
+        try:
+            # Every task parses its DAG again, and should not pay for the others.
+            if path.name.startswith(".") or (wanted and wanted.encode() not in path.read_bytes()):
+                continue
+            pipeline = load_pipeline(path)
+            if (home := homes.setdefault(pipeline.name, path)) != path:
+                raise PipelineError(f"name: {home} is also called {pipeline.name!r}. Rename one.")
+            if wanted in (None, pipeline.name):
+                dags[pipeline.name] = build_dag(pipeline)
+        except Exception as error:  # A callback's module, or Airflow itself, may raise anything.
+            errors[path] = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
+    if errors and not wanted:
+        _report(errors)
+    return dags
+
+
+def _report(errors: dict[Path, str]) -> None:
+    """Airflow deactivates all DAGs of a file that has an import error, so the loader must not be the one to raise.
+
+    A DAG file has no public way to report on another file. The errors go into the result that Airflow's importer,
+    further up the stack, is filling in.
+    """
+    frame = inspect.currentframe()
+    while frame and not isinstance(frame.f_locals.get("result"), DagImportResult):
+        frame = frame.f_back
+    if frame is None:
+        raise PipelineError("\n".join(errors.values()))
+    frame.f_locals["result"].errors.extend(DagImportError(str(path), message) for path, message in errors.items())

@@ -1,0 +1,24 @@
+"""The example DAGs in a local Airflow, with their data."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from layoutflow.jvm import require_java
+
+from layoutflow.sample_data import write_sample_data
+from layoutflow_airflow.local import LocalAirflow
+
+PROJECT = Path(__file__).resolve().parent.parent
+STATE = PROJECT / ".local"
+
+
+def example_airflow(
+    state: Path, dags: Path = PROJECT / "dags", environment: Mapping[str, str] | None = None, port: int = 0
+) -> LocalAirflow:
+    """Keeps Airflow's home, the sample data and the warehouse in `state`."""
+    require_java()
+    # Up to tomorrow, so that the daily examples still find their files after midnight.
+    write_sample_data(state / "data", datetime.now(UTC).date() + timedelta(days=1), days=9)
+    places = {"LAYOUTFLOW_DATA": str(state / "data"), "LAYOUTFLOW_WAREHOUSE": str(state / "warehouse")}
+    return LocalAirflow(state / "airflow", dags, places | dict(environment or {}), port)

@@ -11,11 +11,11 @@ from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.source import DATE_FIELD
 from layoutflow.storage import FileInfo, storage_for
 
-# Markers and bookkeeping. A data file whose name merely starts with _ is data.
+# Markers, bookkeeping and unfinished uploads. A data file whose name merely starts with _ is data.
 _NOT_DATA = re.compile(
     r"(^|/)(\.[^/]*|~\$[^/]*|_temporary|_spark_metadata|_delta_log|_layoutflow|__MACOSX)(/|$)"
     r"|(^|/)(_SUCCESS|_metadata|_common_metadata|Thumbs\.db|_(started|committed)_[^/]*)$"
-    r"|(\.(crc|md5|sha1|sha256)|\._COPYING_|_\$folder\$)$"
+    r"|(\.(crc|md5|sha1|sha256|sha512|tmp|part|filepart|crdownload)|\._COPYING_|_\$folder\$)$"
 )
 
 
@@ -37,24 +37,47 @@ class Delivery(NamedTuple):
 def find_delivery(pipeline: Pipeline, source_name: str, day: date) -> Delivery:
     """Only * and ? are wildcards, and ** across folders: brackets are common in real names."""
     declared = pipeline.sources[source_name].path
-    pattern = pipeline.resolve(DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), declared))
+    pattern = _for_day(pipeline, declared, day)
+    day_end = max((field.end() for field in DATE_FIELD.finditer(declared)), default=0)
+    day_depth = _for_day(pipeline, declared[:day_end], day).count("/") if day_end else 0
     storage = storage_for(pattern)
     wildcard = re.search(r"[*?]", pattern)
     if not wildcard and (single := storage.info(pattern)):
         return Delivery(pattern, storage_paths.parent(pattern), [single], True)
     root = storage_paths.parent(pattern[: wildcard.start()]) if wildcard else pattern
     selected = re.compile(_as_regex(pattern) + "(/.*)?", re.DOTALL)
-    files, marked = [], False
+    files: list[FileInfo] = []
+    other_data: list[FileInfo] = []
+    markers = []
     for file in storage.walk(root):
-        relative_path = file.path[len(root) + 1 :]
-        matches = selected.fullmatch(file.path) is not None
-        if matches and not _NOT_DATA.search(relative_path):
-            files.append(file)
+        if not _NOT_DATA.search(file.path[len(root) + 1 :]):
+            (files if selected.fullmatch(file.path) else other_data).append(file)
         elif storage_paths.name(file.path) == "_SUCCESS":
-            marked = marked or matches
-    return Delivery(pattern, root, sorted(files), bool(files) or marked)
+            markers.append(storage_paths.parent(file.path))
+    # A marker above the day's folder, or beside files that the pattern misses, says nothing of this delivery.
+    is_empty_delivery = (
+        folder.count("/") >= day_depth
+        and _speaks_for(folder, pattern)
+        and not any(file.path.startswith(folder + "/") for file in other_data)
+        for folder in markers
+    )
+    return Delivery(pattern, root, sorted(files), bool(files) or any(is_empty_delivery))
+
+
+def _for_day(pipeline: Pipeline, path: str, day: date) -> str:
+    return pipeline.resolve(DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), path))
+
+
+def _speaks_for(folder: str, pattern: str) -> bool:
+    """Whether `folder` is on the way to what `pattern` selects."""
+    parts = pattern.split("/")[: folder.count("/") + 1]
+    return re.fullmatch(_as_regex("/".join(parts)) + "(/.*)?", folder, re.DOTALL) is not None
 
 
 def _as_regex(pattern: str) -> str:
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    return "".join(wildcards.get(part) or re.escape(part) for part in re.split(r"(\*\*/|\*\*|\*|\?)", pattern))
+    # Windows tools write .CSV as readily as .csv.
+    suffix = re.search(r"(\.\w+)*$", pattern, re.ASCII)
+    stem = pattern[: suffix.start()] if suffix else pattern
+    parts = re.split(r"(\*\*/|\*\*|\*|\?)", stem)
+    return "".join(wildcards.get(part) or re.escape(part) for part in parts) + f"(?i:{re.escape(pattern[len(stem) :])})"

@@ -1,7 +1,6 @@
 """Reads a YAML pipeline file, and reports all of its errors at once."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, get_args
 
@@ -9,7 +8,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from layoutflow.errors import PipelineError, nearest
-from layoutflow.model import Pipeline, Source, Table
+from layoutflow.model import Compaction, Pipeline, Source, Table
 from layoutflow.model.base import Location, Problems
 from layoutflow.model.pipeline import InvalidPipelineError
 from layoutflow.model.rules import graph_problems
@@ -23,6 +22,8 @@ MAX_DEPTH = 30
 def load_pipeline(path: str | Path) -> Pipeline:
     path = Path(path)
     document = _Document(path)
+    if "folder" in document.settings:
+        document.problems.append((("folder",), "Unknown key. Relative paths start at this file."))
     settings = document.settings | {"folder": path.absolute().parent}
     try:
         pipeline = Pipeline.model_validate(settings)
@@ -31,8 +32,8 @@ def load_pipeline(path: str | Path) -> Pipeline:
     except InvalidPipelineError as error:
         document.problems += error.problems
     except ValidationError as error:
-        document.problems += [*_field_problems(error), *_problems_among_valid_parts(settings)]
-    located = sorted((document.line_of(where), ".".join(map(str, where)), what) for where, what in document.problems)
+        document.problems += [*_field_problems(error), *_problems_among_valid_parts(settings, error)]
+    located = sorted({(document.line_of(where), ".".join(map(str, where)), what) for where, what in document.problems})
     raise PipelineError("\n".join(f"{path}:{line}: {key}: {what}" for line, key, what in located))
 
 
@@ -68,10 +69,7 @@ class _Document:
             raise PipelineError(f"{self.path}: {error.strerror}.") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
-            has_tab = b"\t" in b"".join(content.splitlines()[line : line + 1])
-            advice = (
-                "Indent with spaces, not tabs." if has_tab else "Check the indentation; quote values with : { [ or *."
-            )
+            advice = _syntax_advice(b"".join(content.splitlines()[max(0, line - 1) : line + 1]))
             raise PipelineError(f"{self.path}:{line + 1}: not valid YAML: {error.problem}. {advice}") from None
         except yaml.YAMLError as error:
             raise PipelineError(f"{self.path}: {str(error).splitlines()[0]}. Save the file as UTF-8.") from None
@@ -108,6 +106,14 @@ class _Document:
         return inherited | own
 
 
+def _syntax_advice(lines: bytes) -> str:
+    if b"\t" in lines:
+        return "Indent with spaces, not tabs."
+    if "\N{NO-BREAK SPACE}".encode() in lines:
+        return "There is a no-break space here or on the line before. Type a plain space."
+    return "Check the indentation; quote values with : { [ or *."
+
+
 def _field_problems(error: ValidationError) -> Problems:
     details = error.errors()
     for detail in details:
@@ -121,6 +127,8 @@ def _field_problems(error: ValidationError) -> Problems:
             yield where, f"{given!r} is not allowed. {nearest(str(given), choices)}"
         elif kind == "value_error":
             yield tuple(part for part in where if part != "[key]"), str(detail["ctx"]["error"])
+        elif kind.startswith("date_"):
+            yield where, f"{given!r:.60} is not a date. Write it like 2026-01-31."
         elif kind in ("model_type", "dict_type", "mapping_type"):
             yield where, f"Expected keys and values, found {given!r:.60}."
         elif kind != "too_short" or not any(other["loc"][:-1] == where for other in details):
@@ -144,15 +152,22 @@ def _keys_at(where: Location) -> list[str]:
     return [key for key in model.model_fields if key != "folder"]
 
 
-def _problems_among_valid_parts(settings: dict[str, Any]) -> Problems:
-    broken: set[str] = set()
-
-    def valid(section: str, model: type[BaseModel]) -> dict[str, Any]:
-        declared, parts = settings.get(section), {}
-        for name, part in declared.items() if isinstance(declared, dict) else ():
-            broken.add(name)
-            with suppress(ValidationError):
-                parts[name] = model.model_validate(part)
-        return parts
-
-    return graph_problems(valid("sources", Source), valid("tables", Table), broken)
+def _problems_among_valid_parts(settings: dict[str, Any], error: ValidationError) -> Problems:
+    """Pydantic checks the whole only once every part is valid, so the whole is checked without the others."""
+    broken_keys = {detail["loc"][0] for detail in error.errors()}
+    broken_parts = {detail["loc"][:2] for detail in error.errors()}
+    valid = {key: value for key, value in settings.items() if key not in broken_keys}
+    for section, model in (("sources", Source), ("tables", Table), ("compact", Compaction)):
+        declared = settings.get(section)
+        parts = declared.items() if isinstance(declared, dict) else ()
+        valid[section] = {
+            name: model.model_validate(part) for name, part in parts if (section, name) not in broken_parts
+        }
+    broken_names = {str(where[1]) for where in broken_parts if where[0] in ("sources", "tables") and where[1:]}
+    yield from graph_problems(valid["sources"], valid["tables"], broken_names)
+    try:
+        Pipeline.model_validate({"name": "unnamed", "warehouse": "."} | valid)
+    except InvalidPipelineError as whole:
+        # What only follows from leaving a part out is no problem of the file.
+        unsure = {"tables", *(broken_keys - {"sources", "compact"}), *(["after"] if "sources" in broken_keys else [])}
+        yield from (problem for problem in whole.problems if problem[0][0] not in unsure)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -134,6 +135,9 @@ class Source(Settings):
     @property
     def is_dated(self) -> bool:
         return DATE_FIELD.search(self.path) is not None
+
+    def path_on(self, day: date) -> str:
+        return DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), self.path)
 
     def problems(self) -> Problems:
         if unknown := re.search(r"(?<!\$)\{[^}]*\}", DATE_FIELD.sub("", self.path)):

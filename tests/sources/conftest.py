@@ -9,7 +9,7 @@ import pytest
 
 from layoutflow.deliveries import find_delivery
 from layoutflow.model import Pipeline
-from layoutflow_spark.sources import REJECT_SCHEMA, ReadPlan, plan, plan_read, text_blocks
+from layoutflow_spark.sources import REJECT_SCHEMA, ReadPlan, plan_read, splitting, text_blocks
 
 
 class Outcome(NamedTuple):
@@ -69,8 +69,8 @@ def small_blocks(monkeypatch):
     """Makes a file of some kilobytes cross as many block and task borders as a large one."""
     monkeypatch.setattr(text_blocks, "BLOCK_BYTES", 512)
     monkeypatch.setattr(text_blocks, "MAX_RECORD_BYTES", 2048)
-    monkeypatch.setattr(plan, "MIN_TASK_BYTES", 1024)
-    monkeypatch.setattr(plan, "OPENING_COST_BYTES", 0)
+    monkeypatch.setattr(splitting, "MIN_TASK_BYTES", 1024)
+    monkeypatch.setattr(splitting, "OPENING_COST_BYTES", 0)
 
 
 @pytest.fixture

@@ -28,6 +28,7 @@ SAME_ROWS = {
     "end-of-file mark": CLEAN + "\x1a",
     "all quoted": '"id","full_name","amount"\n"1","José","12.50"\n"2","Bo",""\n',
     "spaces around quotes": 'id, full_name, amount\n1, "José" , 12.50\n2, "Bo", \n',
+    "space after each delimiter": CLEAN.replace(",", ", "),
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter on rows only": "id,full_name,amount\n1,José,12.50,\n2,Bo,,\n",
     "trailing delimiter on header only": CLEAN.replace("amount", "amount,"),
@@ -80,6 +81,18 @@ def test_a_value_behind_the_trailing_delimiter_rejects_its_row(read):
 
 def test_a_row_with_values_only_in_other_columns_is_kept(read):
     assert read("a,b\n,1\n,\n", columns={"a": "int"}).rows == [(None,)]
+
+
+def test_spaces_in_values_are_kept(read):
+    assert read("a,b\n x , y \n").rows == [(" x ", " y ")]
+    assert read('a, b\nx, " y, z"\n"x","z"\n').rows == [("x", " y, z"), ("x", "z")]
+
+
+@pytest.mark.parametrize("bad", ["x,y", '"x",y', "1,2,3"])
+def test_one_bad_row_among_many_is_found(read, bad):
+    lines = [f"{n},some text of a usual length" for n in range(9000)]
+    outcome = read("\n".join(["n,s", *lines[:7000], bad, *lines[7000:]]), columns={"n": "int"})
+    assert (outcome.table["n"].to_pylist(), outcome.raw_rejects) == (list(range(9000)), [bad])
 
 
 def test_a_repeated_header_is_not_data(read):
@@ -154,3 +167,10 @@ def test_a_file_that_changes_after_planning_is_not_half_read(read, tmp_path):
     file.write_text("a\n12\n")
     with pytest.raises(MissingInputError, match=r"growing\.csv"):
         list(task.read(print))
+
+
+def test_a_heading_that_spans_columns_is_not_taken_for_the_header(read):
+    content = "Who,,Money\n" + CLEAN
+    with pytest.raises(DataError, match="column 2 has no name"):
+        read(content)
+    assert read(content, columns=COLUMNS).rows == ROWS

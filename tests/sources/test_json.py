@@ -84,3 +84,9 @@ def test_undeclared_types_hold_every_value_of_every_file(read):
 def test_a_file_of_another_shape_stops(read, content, message):
     with pytest.raises(DataError, match=rf"data\.json: .*{message}"):
         read(content, "json", columns={"id": "int"})
+
+
+def test_a_folder_fills_in_for_a_missing_key(read):
+    files = {"k=1/x.json": '{"n":1}\n{"n":2,"k":5}\n', "k=x/x.json": '{"n":3}\n'}
+    outcome = read(files, "json", columns={"n": "int", "k": "int"})
+    assert (outcome.rows, outcome.raw_rejects) == ([(1, 1), (2, 5)], ['{"n":3}'])

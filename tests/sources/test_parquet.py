@@ -122,3 +122,10 @@ def test_types_with_no_common_one_need_a_declaration(read):
     with pytest.raises(DataError, match=r"2\.parquet: column 'n' is bigint and string"):
         read(files, "parquet")
     assert read(files, "parquet", columns={"n": "int"}).rows == [(1,), (2,)]
+
+
+def test_batches_stay_small_when_a_dictionary_expands(read):
+    texts = pa.DictionaryArray.from_arrays([0] * 20_000, ["x" * 2000])
+    batches = read(written(pa.table({"s": texts}), store_schema=False), "parquet").table.to_batches()
+    assert max(batch.nbytes for batch in batches) < 8 << 20
+    assert len(batches) < 15

@@ -31,5 +31,5 @@ def test_without_a_pattern_the_line_is_the_value(read):
 
 
 def test_a_column_without_a_group_stops(read):
-    with pytest.raises(DataError, match="no column 'hots'. Did you mean 'host'"):
+    with pytest.raises(DataError, match=r"no column 'hots'\. Did you mean 'host'"):
         read(LINE, "text", pattern=PATTERN, columns={"hots": "string"})

@@ -14,6 +14,7 @@ from layoutflow_spark.sources.names import locate
 from layoutflow_spark.sources.options import ReadOptions
 from layoutflow_spark.sources.time_zones import in_zone
 
+_PART_ROWS = 2048
 _TRUE = ["true", "t", "yes", "y", "1"]
 _FALSE = ["false", "f", "no", "n", "0"]
 
@@ -34,9 +35,9 @@ def convert(values: pa.Array, target: pa.DataType, options: ReadOptions) -> Conv
         return _convert_nested(values, target, options)
     if found == pa.string():
         return _parse(values, target, options)
-    if types.is_timestamp(found) and types.is_timestamp(target):
-        return _convert_timestamps(values, target, options)
     try:
+        if types.is_timestamp(found) and types.is_timestamp(target):
+            return _convert_timestamps(values, target, options)
         if _is_exact_cast(found, target) and (exact := cast_or_none(values, target)) is not None:
             return Converted(exact, {})
         # By way of text, so that one set of rules says what fits a type.
@@ -62,14 +63,22 @@ def _mismatch(found: pa.DataType, target: pa.DataType) -> DataError:
 def _parse(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
     if target in (pa.string(), pa.binary()):
         return Converted(texts.cast(target), {})
-    if target == pa.bool_():
-        plain, parse = None, _parse_booleans
-    elif pa.types.is_temporal(target):
-        plain, parse = times.parse_iso(texts, target, options), times.parse_times
-    else:
-        plain, parse = numbers.parse_plain(texts, target, options), numbers.parse_numbers
-    if plain is not None:
-        return plain
+    if texts.null_count == len(texts):
+        return Converted(pa.nulls(len(texts), target), {})
+    parse = _parse_booleans
+    if target != pa.bool_():
+        is_time = pa.types.is_temporal(target)
+        parse_plain = times.parse_iso if is_time else numbers.parse_plain
+        parse = times.parse_times if is_time else numbers.parse_numbers
+        if plain := parse_plain(texts, target, options):
+            return plain
+        # Where values are plain as a rule, an odd one slows down only its neighbours.
+        if len(texts) > _PART_ROWS and len(top := texts[:64].drop_null()) and parse_plain(top, target, options):
+            parts = {
+                at: _parse(texts.slice(at, _PART_ROWS), target, options) for at in range(0, len(texts), _PART_ROWS)
+            }
+            faults = {at + position: fault for at, part in parts.items() for position, fault in part.faults.items()}
+            return Converted(pa.concat_arrays([part.values for part in parts.values()]), faults)
     trimmed = pc.utf8_trim_whitespace(texts)
     present = nulled(trimmed, pc.is_in(trimmed, pa.array(["", *options.null_values])))
     return by_distinct(present, lambda distinct: parse(distinct, target, options))

@@ -50,20 +50,24 @@ def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], opt
         sample = _most_regular(samples, len(wanted))
         header_row = _first_row_below_title(sample.rows) if options.header else -1
     rows = sample.rows[header_row + 1 :]
+    grammar = grammar_for(sample.grammar.delimiter.decode(), _is_spaced(sample, max(0, header_row)))
     if not options.header:
         # In a file of one column, a comma is more likely part of a value.
         names = _positional_names(rows, wanted, may_have_more=len(wanted) > 1 or bool(options.delimiter))
-        return CsvLayout(sample.grammar, names, _width(rows, names), b"", skipped)
+        return CsvLayout(grammar, names, _width(rows, names), b"", skipped)
     names = [_text(field) for field in sample.rows[header_row]]
     check_column_count(len(names))
     width = _width(rows, names)
     if not wanted:
         if not names[-1] and not any(row[-1] for row in rows if len(row) == len(names)):
             names.pop()
+        # An unnamed first column is a data frame's index. Others suggest a heading that spans columns.
+        if "" in names[1:]:
+            raise DataError(f"column {names.index('', 1) + 1} has no name in the header. Declare `columns`.")
         names = [name or f"_c{position}" for position, name in enumerate(names)]
     for record in sample.records[: header_row + 1]:
         skipped = head.index(record, skipped) + len(record)
-    return CsvLayout(sample.grammar, names[:width], width, sample.records[header_row], skipped)
+    return CsvLayout(grammar, names[:width], width, sample.records[header_row], skipped)
 
 
 def _text(field: bytes) -> str:
@@ -103,6 +107,13 @@ def _find_header(samples: list[_Sample], wanted: Sequence[str], required: Collec
             advice = "" if match_count else " No column was found: check `header`, `delimiter` and `encoding`."
             raise missing_column(name, found, advice)
     return sample, row_number
+
+
+def _is_spaced(sample: _Sample, first_row: int) -> bool:
+    """Whether every delimiter, in the header too, has a space or a quote after it."""
+    unspaced = re.compile(re.escape(sample.grammar.delimiter) + b'[^ "]')
+    bare_parts = [b'"'.join(record.split(b'"')[::2]) for record in sample.records[first_row:]]
+    return sample.grammar.delimiter + b" " in bare_parts[0] and not any(map(unspaced.search, bare_parts))
 
 
 def _usual_width(rows: list[list[bytes]]) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from layoutflow_spark.sources.csv_layout import CsvLayout, layout_of
 from layoutflow_spark.sources.names import locate
 from layoutflow_spark.sources.options import ReadOptions
 from layoutflow_spark.sources.tasks import Piece, Rows, Wanted, picking_from, whole
-from layoutflow_spark.sources.text_blocks import blocks_of, end_of_lines
+from layoutflow_spark.sources.text_blocks import blocks_of, end_of_lines, parts_of
 
 
 def csv_columns(piece: Piece, options: ReadOptions) -> pa.Schema:
@@ -43,16 +43,30 @@ def read_csv(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
     if layout:
         positions = locate(names, layout.names)
         for block in chain([first[0 if piece.start else layout.data_start :]], blocks):
-            yield _rows_of(block, layout, positions)
+            yield from _rows_of(block, layout, positions)
 
 
-def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows:
+def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[Rows]:
+    if rows := _all_at_once(block, layout, positions):
+        yield rows
+        return
+    for part in parts_of(block, layout.grammar.end_of_records):
+        yield _all_at_once(part, layout, positions) or _row_by_row(part, layout, positions)
+
+
+def _all_at_once(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows | None:
     grammar = layout.grammar
-    if grammar.is_closed_and_regular(block) and not (layout.header and layout.width > 1 and layout.header in block):
+    repeats_header = layout.header and layout.width > 1 and layout.header in block
+    if not repeats_header and (text := grammar.as_rfc_4180(block)):
         with suppress(pa.ArrowInvalid):
-            table = _parse(block, layout, positions)
+            table = _parse(text, layout, positions)
             if not _needs_a_closer_look(table, layout):
-                return _as_rows(table, positions, lambda: [record for record, _ in grammar.records(block)], ())
+                return _as_rows(table, positions, lambda: grammar.regular_records(block), ())
+    return None
+
+
+def _row_by_row(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows:
+    grammar = layout.grammar
     kept, mended, malformed = [], [], []
     for record, is_sound in grammar.records(block):
         if is_sound and grammar.is_blank(record):
@@ -62,7 +76,7 @@ def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> R
             malformed.append((record.decode(), reason))
         else:
             kept.append(record)
-            mended.append(grammar.joined(fields) if b'"' in record else record)
+            mended.append(grammar.joined(fields))
     return _as_rows(_parse(b"\n".join(mended), layout, positions), positions, lambda: kept, malformed)
 
 

@@ -11,12 +11,15 @@ from layoutflow_spark.sources.text_blocks import end_of_lines
 
 DELIMITERS = ",\t;|"
 _LINE = re.compile(rb"[^\r\n]+")
+_REGULAR_RECORD = re.compile(rb'(?:[^"\r\n]++|"[^"]*+")++')
 _QUOTE = ord('"')
 _QUOTED_TEXT = rb'(?:[^"]++|"")*+'
 
 
 class Grammar:
-    def __init__(self, delimiter: str) -> None:
+    def __init__(self, delimiter: str, is_spaced: bool = False) -> None:
+        """`is_spaced`: a space after the delimiter belongs to it."""
+        self._is_spaced = is_spaced
         self.delimiter = delimiter.encode()
         mark = re.escape(self.delimiter)
         padding = b"" if delimiter == " " else b" *+"
@@ -28,7 +31,7 @@ class Grammar:
         self._open_record = re.compile(rb'(?:%s%s)*+%s"%s("?)' % (field, mark, padding, _QUOTED_TEXT))
         self._may_touch_quote = np.isin(np.arange(256), list(self.delimiter + b'\r\n"'))
 
-    def is_regular(self, text: bytes) -> bool:
+    def _is_regular(self, text: bytes) -> bool:
         """Whether each quote opens a field, closes one or is doubled, so that counting quotes tells their role."""
         if b'"' not in text:
             return True
@@ -38,15 +41,22 @@ class Grammar:
         after_closing = characters.take(quotes[1::2] + 1, mode="clip")
         return bool(self._may_touch_quote[before_opening].all() and self._may_touch_quote[after_closing].all())
 
-    def is_closed_and_regular(self, block: bytes) -> bool:
-        return b'"' not in block or (self.is_regular(block) and _quote_count(block, len(block)) % 2 == 0)
+    def as_rfc_4180(self, block: bytes) -> bytes | None:
+        """`block` for a strict parser, or None if it must be gone through row by row."""
+        if b'"' not in block:
+            return self._unspaced(block)
+        is_strict = not self._is_spaced and self._is_regular(block) and _quote_count(block, len(block)) % 2 == 0
+        return block if is_strict else None
+
+    def _unspaced(self, text: bytes) -> bytes:
+        return text.replace(self.delimiter + b" ", self.delimiter) if self._is_spaced else text
 
     def end_of_records(self, text: bytes) -> int:
         """The length of the whole records that `text` starts with."""
         end = end_of_lines(text)
         if b'"' not in text:
             return end
-        if not self.is_regular(text):
+        if not self._is_regular(text):
             return max((stop for _, stop, _ in self._spans(text[:end])), default=-1) + 1
         quote_count = _quote_count(text, end)
         while quote_count % 2:
@@ -82,10 +92,16 @@ class Grammar:
         if stop + 1 < len(block):
             raise _unclosed_quote(block[stop + 1 :])
 
+    def regular_records(self, block: bytes) -> list[bytes]:
+        """The records of a block that `as_rfc_4180` takes, found faster than by `records`."""
+        return _REGULAR_RECORD.findall(block) if b'"' in block else list(filter(None, block.splitlines()))
+
     def fields(self, record: bytes) -> list[bytes]:
         if b'"' not in record:
-            return record.split(self.delimiter)
-        return [quoted.replace(b'""', b'"') or bare for quoted, bare in self._field.findall(record + self.delimiter)]
+            return self._unspaced(record).split(self.delimiter)
+        space = b" " if self._is_spaced else b""
+        found = self._field.findall(record + self.delimiter)
+        return [quoted.replace(b'""', b'"') or bare.removeprefix(space) for quoted, bare in found]
 
     def is_blank(self, record: bytes) -> bool:
         return not record.strip(self.delimiter + b' \t"') and not any(map(bytes.strip, self.fields(record)))

@@ -10,10 +10,10 @@ import pyarrow as pa
 from pyarrow import json
 
 from layoutflow.errors import DataError
-from layoutflow_spark.sources.json_values import Number, keys_for, lines_of, objects_in, shaped, text_shape
+from layoutflow_spark.sources.json_values import Number, keys_for, objects_in, shaped, text_shape
 from layoutflow_spark.sources.names import missing_column, name_key
 from layoutflow_spark.sources.tasks import Piece, Rows, Wanted, picking_from, whole
-from layoutflow_spark.sources.text_blocks import blocks_of
+from layoutflow_spark.sources.text_blocks import blocks_of, lines_of, parts_of
 
 _SAMPLE_BYTES = 1 << 14
 _ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{[ \t]*[\r\n])")
@@ -43,26 +43,35 @@ def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
 
 
 def read_json(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
-    target = pa.struct([field for field in wanted.schema if field.name not in piece.folder_values])
-    keys_seen: dict[str, None] = {}
+    target = pa.struct(list(wanted.schema))
+    first_keys: list[str] = []
     has_values = False
-    # Arrow would turn such a marker into a number before it can be recognised.
-    has_numeric_nulls = any(re.match(r"-?\d|true|false", text) for text in wanted.options.null_values)
     for block in json_blocks(piece, wanted.options.encoding):
         top = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None]
         sample = [value for _, value in objects_in(top) if isinstance(value, dict)]
-        rows = None if has_numeric_nulls else _all_at_once(block, target, sample)
-        rows = rows or _line_by_line(block, target, wanted)
-        has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
-        keys_seen = keys_seen or {key: None for members in sample for key in members}
+        first_keys = first_keys or list({key: None for members in sample for key in members})
+        for rows in _rows_of(block, target, sample, wanted):
+            has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
+            yield rows
+    is_foreign = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
+    if first_keys and is_foreign and (required := wanted.required_in(piece)):
+        raise missing_column(min(required), first_keys)
+
+
+def _rows_of(block: bytes, target: pa.DataType, sample: list[dict[str, Any]], wanted: Wanted) -> Iterator[Rows]:
+    # Arrow would turn a marker like -999 into a number before it can be recognised.
+    if any(re.match(r"-?\d|true|false", text) for text in wanted.options.null_values):
+        yield _line_by_line(block, target, wanted)
+    elif rows := _all_at_once(block, target, sample):
         yield rows
-    is_foreign = not has_values and {*map(name_key, keys_seen)}.isdisjoint(map(name_key, target.names))
-    if keys_seen and is_foreign and (required := wanted.required_in(piece)):
-        raise missing_column(min(required), list(keys_seen))
+    else:
+        yield from (
+            _all_at_once(part, target, sample) or _line_by_line(part, target, wanted) for part in parts_of(block)
+        )
 
 
 def _all_at_once(block: bytes, target: pa.DataType, sample: list[dict[str, Any]]) -> Rows | None:
-    # UnicodeError and ArrowInvalid are ValueErrors too.
+    # ArrowInvalid is a ValueError too.
     with suppress(ValueError, pa.ArrowNotImplementedError):
         written = _written_type(sample, target)
         table = parse_block(block, pa.schema(list(written)))

@@ -10,6 +10,7 @@ from layoutflow.column_types import type_name
 from layoutflow.errors import DataError
 from layoutflow_spark.sources.faults import shown
 from layoutflow_spark.sources.names import locate
+from layoutflow_spark.sources.text_blocks import lines_of
 
 MAX_DEPTH = 60
 
@@ -26,10 +27,6 @@ def _object_of(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant=Number, object_pairs_hook=_object_of)
-
-
-def lines_of(block: bytes) -> list[bytes]:
-    return [line for line in block.splitlines() if line and not line.isspace()]
 
 
 def objects_in(block: bytes) -> Iterator[tuple[bytes, dict[str, Any] | str]]:

@@ -12,7 +12,7 @@ from layoutflow_spark.sources.faults import nulled
 from layoutflow_spark.sources.names import locate, missing_column
 from layoutflow_spark.sources.options import ReadOptions
 from layoutflow_spark.sources.tasks import Piece, Rows, Wanted
-from layoutflow_spark.sources.text_blocks import blocks_of
+from layoutflow_spark.sources.text_blocks import blocks_of, lines_of
 
 LINE_COLUMN = "value"
 # Escapes and character classes are passed over, so that only a real opening bracket is seen.
@@ -48,7 +48,7 @@ def read_lines(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
     if missing := wanted.required_in(piece) - set(positions):
         raise missing_column(min(missing), names)
     for block in blocks_of(piece, wanted.options.encoding):
-        lines = pa.array([line for line in block.splitlines() if line and not line.isspace()], pa.string())
+        lines = pa.array(lines_of(block), pa.string())
         groups = pc.extract_regex(lines, pattern)
         malformed = [(line, "does not match the pattern") for line in lines.filter(groups.is_null()).to_pylist()]
         if malformed:

@@ -20,7 +20,8 @@ _MAX_DIGITS = 38
 
 def parse_plain(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted | None:
     """Arrow's own cast, where all values are of the forms that it gets right."""
-    characters = np.frombuffer(texts.buffers()[2], np.uint8)
+    offsets, data = np.frombuffer(texts.buffers()[1], np.int32), np.frombuffer(texts.buffers()[2], np.uint8)
+    characters = data[offsets[texts.offset] : offsets[texts.offset + len(texts)]]
     if options.decimal_separator == "," and (characters == ord(".")).any():
         return None
     # With letters, the cast reads 0xFF as -1 and 1e999 as infinity; past 38 digits it wraps around.

@@ -22,6 +22,7 @@ from layoutflow_spark.sources.text_blocks import refusing_damage
 from layoutflow_spark.sources.time_zones import INSTANT
 from layoutflow_spark.sources.times import TOO_FINE
 
+FIRST_BATCH_ROWS = 1024
 MAX_BATCH_ROWS = 128 * 1024
 # Spark's old calendar agrees with today's from these days on: 1582-10-15 and 1900-01-01.
 _SAME_CALENDAR_FROM = {"date": np.datetime64("1582-10-15"), "timestamp": np.datetime64("1900-01-01")}
@@ -47,13 +48,13 @@ def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
         )
 
 
-def footer_of(file: FileInfo) -> Footer:
-    with _opened(file) as parquet:
+def footer_of(piece: Piece) -> Footer:
+    with _opened(piece.file) as parquet:
         schema, int96 = parquet.schema_arrow.remove_metadata(), _int96_columns(parquet)
         check_column_count(len(schema))
         fields = [field.with_type(_as_instants(field.type)) if field.name in int96 else field for field in schema]
         is_plain = not int96 and not _has_legacy_calendar(parquet)
-        return Footer(pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, file), is_plain)
+        return Footer(pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, piece.file), is_plain)
 
 
 def _group_starts(parquet: pq.ParquetFile, file: FileInfo) -> list[int]:
@@ -111,11 +112,11 @@ def read_parquet(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
 
 
 def _batches(parquet: pq.ParquetFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
-    for group in groups:
-        described = parquet.metadata.row_group(group)
-        row_bytes = max(described.total_byte_size // max(1, described.num_rows), 8 * described.num_columns, 1)
-        row_count = min(MAX_BATCH_ROWS, max(1, 2 * BATCH_BYTES // row_bytes))
-        yield from parquet.iter_batches(row_count, [group], names, use_threads=False)
+    """Each batch sizes the next: the footer's sizes say little of what dictionaries expand to."""
+    for batch in parquet.iter_batches(FIRST_BATCH_ROWS, groups, names, use_threads=False):
+        fitting = BATCH_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size())
+        parquet.reader.set_batch_size(min(MAX_BATCH_ROWS, max(1, fitting)))
+        yield batch
 
 
 def _times_in(values: pa.Array) -> Iterator[pa.Array]:

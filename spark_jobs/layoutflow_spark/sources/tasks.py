@@ -3,19 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from layoutflow.errors import DataError, MissingInputError
 from layoutflow.sizes import MIB
 from layoutflow.storage import FileInfo
 from layoutflow_spark.sources.conversion import convert
+from layoutflow_spark.sources.faults import Converted
 from layoutflow_spark.sources.options import ReadOptions
 
 REJECT_SCHEMA = pa.schema([("file", pa.string()), ("raw", pa.string()), ("reason", pa.string())])
 BATCH_BYTES = 4 * MIB
+MAX_OPENS_ON_DRIVER = 32
+
+Result = TypeVar("Result")
+Run = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
 class Piece(NamedTuple):
@@ -78,6 +85,19 @@ def naming_file(path: str) -> Iterator[None]:
         ) from None
 
 
+def look_into(
+    pieces: Sequence[Piece], look: Callable[[Piece], Result], run: Run, is_slow: bool = False
+) -> list[Result]:
+    """For planning: few quick looks are taken here, and others on the executors."""
+    named = partial(_in_named_file, look)
+    return run(named, pieces) if is_slow or len(pieces) > MAX_OPENS_ON_DRIVER else [named(piece) for piece in pieces]
+
+
+def _in_named_file(look: Callable[[Piece], Result], piece: Piece) -> Result:
+    with naming_file(piece.file.path):
+        return look(piece)
+
+
 @dataclass(frozen=True)
 class ReadTask:
     reader: Reader
@@ -110,13 +130,8 @@ class ReadTask:
         arrays = []
         reasons: dict[int, str] = {}
         for field in self.wanted.schema:
-            found = rows.columns.get(field.name)
-            if found is None and field.name in piece.folder_values:
-                found = pa.repeat(pa.scalar(piece.folder_values[field.name], pa.string()), rows.row_count)
             try:
-                values, faults = convert(
-                    pa.nulls(rows.row_count) if found is None else found, field.type, self.wanted.options
-                )
+                values, faults = self._column(field, rows, piece)
             except DataError as error:
                 raise DataError(f"column {field.name!r}: {error}") from None
             arrays.append(values)
@@ -132,6 +147,17 @@ class ReadTask:
         if rejected:
             reject(pa.record_batch([[piece.file.path] * len(rejected), *zip(*rejected, strict=True)], REJECT_SCHEMA))
         return batch
+
+    def _column(self, field: pa.Field, rows: Rows, piece: Piece) -> Converted:
+        """The file's values, and where it has none, its folder's."""
+        found = rows.columns[field.name] if field.name in rows.columns else pa.nulls(rows.row_count)
+        values, faults = convert(found, field.type, self.wanted.options)
+        if values.null_count and (text := piece.folder_values.get(field.name)) is not None:
+            filler, folder_faults = convert(pa.array([text]), field.type, self.wanted.options)
+            if folder_faults:
+                faults = dict.fromkeys(pc.indices_nonzero(values.is_null()).to_pylist(), folder_faults[0]) | faults
+            values = values.fill_null(filler[0])
+        return Converted(values, faults)
 
 
 def _joined(batches: list[pa.RecordBatch]) -> pa.RecordBatch:

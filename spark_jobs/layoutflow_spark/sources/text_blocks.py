@@ -68,6 +68,10 @@ def _chunks(piece: Piece, encoding: str) -> Iterator[bytes]:
             yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
 
 
+def lines_of(block: bytes) -> list[bytes]:
+    return [line for line in block.splitlines() if line and not line.isspace()]
+
+
 def end_of_lines(text: bytes, before: int | None = None) -> int:
     """The length of the whole lines that `text` starts with."""
     return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
@@ -99,6 +103,15 @@ def blocks_of(piece: Piece, encoding: str, end_of_records: Callable[[bytes], int
             f"{found} is not {encoding}. Set `encoding` to the one that the file was saved in, "
             "such as windows-1252 or utf-16."
         ) from None
+
+
+def parts_of(block: bytes, end_of_records: Callable[[bytes], int] = end_of_lines) -> Iterator[bytes]:
+    """`block` in some smaller ones, so that a bad row slows down only its neighbours."""
+    start = 0
+    while start < len(block):
+        end = start + (end_of_records(block[start : start + BLOCK_BYTES // 16]) or len(block))
+        yield block[start:end]
+        start = end
 
 
 def _checked(block: bytes) -> bytes:

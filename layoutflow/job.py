@@ -8,10 +8,14 @@ from datetime import date
 from pydantic import Field
 
 from layoutflow.errors import LayoutflowError, PipelineError, TransientError
-from layoutflow.model import Pipeline
+from layoutflow.model import Pipeline, SparkSettings
 from layoutflow.results import AuditResult, RunReport, Stored
 
 EVENT_PREFIX = "@layoutflow "
+
+
+def is_sql_setting(key: str) -> bool:
+    return key.startswith(("spark.sql.", "spark.databricks."))
 
 
 class Job(Stored):
@@ -24,6 +28,16 @@ class Job(Stored):
     """Audit each step in the job itself, where no Airflow task does."""
     token: str = Field(default_factory=lambda: uuid.uuid4().hex)
     """Names the receipts that this job leaves, which its audits demand."""
+
+    @property
+    def spark(self) -> SparkSettings:
+        """The settings of the session. A step's SQL settings are left out: they hold only while it runs."""
+        settings = self.pipeline.spark
+        for step in self.steps:
+            own = self.pipeline.step(step).spark
+            static = {key: value for key, value in own.conf.items() if len(self.steps) == 1 or not is_sql_setting(key)}
+            settings = settings.overridden_by(own.model_copy(update={"conf": static}))
+        return settings
 
 
 class Failure(Stored):

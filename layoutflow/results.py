@@ -65,18 +65,22 @@ class QueryPlan(Stored):
     files_scanned: int = 0
 
 
-class RunReport(Stored):
+class Outcome(Stored):
+    version: int = 0
+    """The table's commit."""
+    rows: RowCounts = RowCounts()
+    write: WriteSummary = WriteSummary()
+    query: QueryPlan | None = None
+    findings: tuple[Finding, ...] = ()
+
+
+class RunReport(Outcome):
     token: str
     step: str
     day: date
     outcome: Literal["committed", "unchanged", "skipped", "planned"]
     """skipped: an optional input is absent and the table does not exist yet. planned: a dry run."""
     message: str
-    version: int = 0
-    rows: RowCounts = RowCounts()
-    write: WriteSummary = WriteSummary()
-    query: QueryPlan | None = None
-    findings: tuple[Finding, ...] = ()
     seconds: float = 0
 
 

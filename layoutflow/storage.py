@@ -52,11 +52,6 @@ class Storage:
         except FileNotFoundError:
             return None
 
-    def read_tail(self, path: str, size: int, byte_count: int) -> bytes:
-        """The last `byte_count` bytes of a file of `size` bytes."""
-        with self.open(path) as file:
-            return bytes(file.read_at(min(size, byte_count), max(0, size - byte_count)))
-
     def info(self, path: str) -> FileInfo | None:
         """None unless `path` is a file."""
         found = self.filesystem.get_file_info(self.inner(path))

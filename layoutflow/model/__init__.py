@@ -3,11 +3,10 @@
 from layoutflow.model.layout import AuditLimits, Distribute, Layout
 from layoutflow.model.pipeline import AirflowSettings, Compaction, Pipeline
 from layoutflow.model.source import Source
-from layoutflow.model.table import BATCH_COLUMN, Merge, SparkSettings, Table
+from layoutflow.model.table import Merge, SparkSettings, Table
 from layoutflow.model.transforms import Aggregate, Clean, Dedupe, Join
 
 __all__ = [
-    "BATCH_COLUMN",
     "Aggregate",
     "AirflowSettings",
     "AuditLimits",

@@ -64,12 +64,12 @@ Names = Annotated[
     AfterValidator(_distinct),
     WithJsonSchema({"anyOf": [_TEXT, {"type": "array", "items": _TEXT}]}),
 ]
-FileSize = Annotated[
+Size = Annotated[
     int,
     BeforeValidator(lambda value: parse_size(value) if isinstance(value, str) else value),
-    AfterValidator(_file_size),
     WithJsonSchema({"type": ["string", "integer"]}),
 ]
+FileSize = Annotated[Size, AfterValidator(_file_size)]
 Duration = Annotated[timedelta, BeforeValidator(_duration), WithJsonSchema(_TEXT)]
 # Values that are text to us, though people write them as bare numbers or booleans.
 Text = Annotated[str, WithJsonSchema({"type": ["string", "number", "boolean"]})]

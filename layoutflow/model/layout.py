@@ -42,6 +42,11 @@ class Layout(Settings):
         """Whether the planner decides the number of files, and so answers for their sizes."""
         return not (self.buckets or self.distribute or self.cluster_by or self.zorder_by)
 
+    @property
+    def row_order(self) -> tuple[str, ...]:
+        """Buckets are sorted by their key unless told otherwise, which spares joins the sort."""
+        return self.sort_by or self.bucket_by
+
     def problems(self) -> Problems:
         if bool(self.bucket_by) != bool(self.buckets):
             yield ("buckets",), "bucket_by and buckets go together. Give both."

@@ -6,11 +6,10 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from layoutflow.model.base import Duration, FunctionName, Names, Settings, StepName, Text, one_or_many
+from layoutflow.model.base import Duration, FunctionName, Names, Settings, Size, StepName, Text, one_or_many
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.transforms import Aggregate, Clean, Join
 
-BATCH_COLUMN = "_batch"
 SAFE_RETENTION = timedelta(days=7)
 
 Mode = Literal["replace", "append", "replace_partitions", "merge"]
@@ -25,14 +24,14 @@ class SparkSettings(Settings):
     deploy_mode: Literal["client", "cluster"] | None = None
     storage_connection: str | None = None
     """The Airflow connection that holds the S3 endpoint and keys. None: the environment."""
-    broadcast_threshold: Text | None = None
+    broadcast_threshold: Size | None = None
     """A join's right side is broadcast up to this size; 0 turns that off."""
     packages: Names = ()
     """Maven coordinates of further jars."""
     conf: Mapping[str, Text] = {}
 
     def overridden_by(self, other: "SparkSettings") -> "SparkSettings":
-        changed = {key: getattr(other, key) for key in other.model_fields_set if getattr(other, key)}
+        changed = {key: value for key, value in other if value not in (None, ())}
         return self.model_copy(update=changed | {"conf": {**self.conf, **other.conf}})
 
 

@@ -12,7 +12,7 @@ Normalizer = Literal["trim", "lower", "upper", "collapse_spaces", "empty_to_null
 
 class Dedupe(Settings):
     keys: Names = ()
-    """Rows equal in these columns are one row. None: all columns."""
+    """Rows equal in these columns are one row. None: all selected columns."""
     latest_by: Names = ()
     """The row that is greatest in these columns is kept."""
     within: Literal["batch", "table"] = "table"

@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: install java demo up test test-fast lint bench soak
+
+install: .venv/installed
+
+.venv/installed: requirements.txt pyproject.toml
+	@echo "Installing into .venv"
+	@$(PYTHON) -m venv .venv
+	@$(BIN)/pip install --quiet --disable-pip-version-check uv
+	@$(BIN)/uv pip install --quiet --python .venv --requirement requirements.txt --editable .
+	@touch $@
+
+# Checks Java, and records Spark's classes once so that each job starts sooner.
+java: install
+	@$(BIN)/python -m layoutflow.warm_up
+
+demo: java
+	@$(BIN)/python scripts/demo.py
+
+up: java
+	@$(BIN)/python scripts/up.py
+
+test: java
+	$(BIN)/pytest $(ARGS)
+
+test-fast: install
+	$(BIN)/pytest -m "not jvm and not servers" $(ARGS)
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: java
+	$(BIN)/python -m benchmarks $(ARGS)
+
+soak: java
+	$(BIN)/python -m tests.soak $(ARGS)

@@ -1,0 +1,1 @@
+"""Lists a table, applies the rules to the listing, and reports the result. No JVM."""

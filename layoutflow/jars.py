@@ -1,0 +1,67 @@
+"""The jars that a job needs beyond Spark's own, resolved once and cached."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutflow.errors import TransientError
+from layoutflow.spark_install import cache_folder, spark_home
+
+DELTA = "io.delta:delta-spark_4.1_2.13:4.4.1"
+
+
+def hadoop_aws() -> str:
+    """It must be the very version of Spark's Hadoop."""
+    (client,) = (spark_home() / "jars").glob("hadoop-client-api-*.jar")
+    return f"org.apache.hadoop:hadoop-aws:{client.stem.rpartition('-')[2]}"
+
+
+def jar_folder(package: str) -> Path:
+    return cache_folder() / "jars" / hashlib.sha256(package.encode()).hexdigest()[:20]
+
+
+def resolve_jars(packages: Sequence[str], ivy_conf: Sequence[str] = ()) -> list[Path]:
+    for package in packages:
+        if not jar_folder(package).exists():
+            _download(package, ivy_conf)
+    return [jar for package in packages for jar in sorted(jar_folder(package).glob("*.jar"))]
+
+
+def _download(package: str, ivy_conf: Sequence[str]) -> None:
+    """With Spark's own resolver, which follows spark.jars.ivySettings and spark.jars.repositories."""
+    home, folder = spark_home(), jar_folder(package)
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        work = Path(temporary)
+        (work / "nothing.py").touch()
+        (work / "conf").write_text("".join(ivy_conf))
+        command = [str(home / "bin" / "spark-submit"), "--master", "local", "--properties-file", str(work / "conf")]
+        command += ["--packages", package, "--conf", f"spark.jars.ivy={work}", str(work / "nothing.py")]
+        done = subprocess.run(
+            command, env=os.environ | {"SPARK_HOME": str(home)}, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            cause = next((line for line in done.stderr.splitlines() if "Exception" in line), "")
+            raise TransientError(
+                f"{package} could not be fetched from Maven Central; set spark.jars.ivySettings for a mirror. {cause:.300}"
+            )
+        # Spark has these already, in the versions that it was built for.
+        provided = {_artifact(jar.name) for jar in (home / "jars").iterdir()}
+        (work / "kept").mkdir()
+        for jar in (work / "jars").iterdir():
+            if _artifact(jar.name.partition("_")[2]) not in provided:
+                shutil.move(jar, work / "kept")
+        try:
+            (work / "kept").rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def _artifact(file_name: str) -> str:
+    return re.sub(r"-\d.*", "", file_name)

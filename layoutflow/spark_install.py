@@ -1,0 +1,52 @@
+"""Where Spark is installed, and the private cache beside it."""
+
+import os
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+from pathlib import Path
+
+from layoutflow.errors import SetupError
+
+
+def package_folder(name: str) -> Path:
+    """Without importing it."""
+    spec = find_spec(name)
+    if spec is None or spec.origin is None:
+        raise SetupError(f"The package {name} is not installed. Install layoutflow with pip.")
+    return Path(spec.origin).parent
+
+
+def spark_home() -> Path:
+    return Path(os.environ.get("SPARK_HOME") or package_folder("pyspark"))
+
+
+def require_spark() -> str:
+    """Returns the version."""
+    versions = {}
+    for name in ("pyspark", "pyspark-client"):
+        try:
+            versions[name] = version(name)
+        except PackageNotFoundError:
+            continue
+    if len(set(versions.values())) != 1 or not (spark_home() / "bin" / "spark-submit").exists():
+        raise SetupError(
+            f"Found {versions or 'no pyspark'} and Spark in {spark_home()}. pyspark and pyspark-client share files, so both must be "
+            "there in one version: pip install --force-reinstall --no-deps pyspark-client==4.1.3 pyspark==4.1.3"
+        )
+    return next(iter(versions.values()))
+
+
+def cache_folder() -> Path:
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    folder = Path(os.environ.get("LAYOUTFLOW_CACHE") or Path(base) / "layoutflow")
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def prefer_installed_pyspark() -> None:
+    """spark-submit puts pyspark.zip and a jar first on the path: Python compiles the one anew in each process,
+    and reads both again for each task."""
+    sys.path[:] = [entry for entry in sys.path if not entry.endswith(("/pyspark.zip", "-src.zip", ".jar"))]
+    for entry in [entry for entry in sys.path_importer_cache if ".zip" in entry or ".jar" in entry]:
+        del sys.path_importer_cache[entry]

@@ -1,0 +1,72 @@
+"""A writer's private folder, and the sweep of abandoned ones."""
+
+import threading
+import time
+import uuid
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from layoutflow.errors import ConflictError
+from layoutflow.journal import Journal
+from layoutflow.records import Record, TableState
+
+HEARTBEAT_SECONDS = 60
+ABANDONED_AFTER_SECONDS = 15 * 60
+
+
+class Staging:
+    def __init__(self, journal: Journal, state: TableState) -> None:
+        self.journal, self.state = journal, state
+        self.name = f"{state.version + 1}-{uuid.uuid4().hex}"
+        self.path = journal.staged_path(self.name)
+        self._storage = journal.storage
+        self._closed = threading.Event()
+        self._heart = threading.Thread(target=self._keep_beating, daemon=True)
+        self.is_needed_by_record = False
+
+    def __enter__(self) -> Self:
+        self._beat()
+        self._heart.start()
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._closed.set()
+        self._heart.join()
+        if error is None or not self.is_needed_by_record:
+            self._storage.delete_folder(self.path)
+
+    def commit(self, record: Record) -> TableState:
+        # From here a failure may leave a record behind, and whoever finishes it needs the staged files.
+        self.is_needed_by_record = True
+        try:
+            committed = self.journal.commit(self.state, record)
+        except ConflictError:
+            self.is_needed_by_record = False
+            raise
+        sweep(self.journal, committed)
+        return committed
+
+    @property
+    def folds_case(self) -> bool:
+        return self._storage.info(f"{self.path}/HEARTBEAT") is not None
+
+    def _beat(self) -> None:
+        self._storage.write(f"{self.path}/heartbeat", b"")
+
+    def _keep_beating(self) -> None:
+        while not self._closed.wait(HEARTBEAT_SECONDS):
+            with suppress(Exception):  # A missed beat harms nothing; the write itself reports storage trouble.
+                self._beat()
+
+
+def sweep(journal: Journal, state: TableState) -> None:
+    """Removes folders that are silent and whose commit number is taken, so that no record can ever name them."""
+    storage = journal.storage
+    for name in storage.children(f"{journal.folder}/staging"):
+        version = name.partition("-")[0]
+        if version.isdigit() and int(version) <= state.version:
+            folder = journal.staged_path(name)
+            last_sign = max((file.modified for file in storage.walk(folder)), default=None)
+            if last_sign is not None and time.time() - last_sign > ABANDONED_AFTER_SECONDS:
+                storage.delete_folder(folder)

@@ -1,0 +1,201 @@
+"""The one function that builds a spark-submit call, for the CLI and for the Airflow operator."""
+
+import os
+import sys
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from layoutflow import spark_conf
+from layoutflow.errors import LayoutflowError, PipelineError
+from layoutflow.jars import resolve_jars
+from layoutflow.job import Job
+from layoutflow.jvm import local_java_options, require_java
+from layoutflow.model.pipeline import expand_environment
+from layoutflow.modes import NothingToDo, plan_change
+from layoutflow.sizes import MIB
+from layoutflow.spark_install import package_folder, require_spark, spark_home
+from layoutflow.warm_up import warm_up_in_background
+
+LITTLE_WORK_BYTES = 48 * MIB
+_APPLICATION = """\
+import os, sys
+from layoutflow.spark_install import prefer_installed_pyspark
+if sys.argv[2].startswith("local"):
+    prefer_installed_pyspark()
+from layoutflow_spark.main import main
+status = main(*sys.argv[1:])
+sys.stderr.flush()
+os._exit(status)
+"""
+_LISTS = ("spark.files", "spark.jars", "spark.submit.pyFiles", "spark.sql.extensions")
+
+
+@dataclass(frozen=True)
+class Submission:
+    binary: str
+    master: str
+    deploy_mode: str
+    name: str
+    application: str
+    arguments: list[str]
+    properties_file: str
+    """All settings are in this private file, so that none is in an argument list."""
+    environment: Mapping[str, str]
+
+    @property
+    def command(self) -> list[str]:
+        options = ["--master", self.master, "--deploy-mode", self.deploy_mode, "--name", self.name]
+        return [self.binary, *options, "--properties-file", self.properties_file, self.application, *self.arguments]
+
+
+@contextmanager
+def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | None = None) -> Iterator[Submission]:
+    require_java()
+    require_spark()
+    settings = job.spark
+    try:
+        master = master or expand_environment(settings.master or "") or "local[*]"
+        own_conf = {key: expand_environment(value) for key, value in settings.conf.items()}
+    except ValueError as error:
+        raise PipelineError(f"spark: {error}") from None
+    is_local, is_standalone = master.startswith("local"), master.startswith("spark://")
+    # A standalone cluster cannot run a Python driver.
+    deploy_mode = "client" if is_local or is_standalone else settings.deploy_mode or deploy_mode or "client"
+    packages, connector_conf = spark_conf.connectors(job)
+    ivy_conf = spark_conf.property_lines(
+        {key: value for key, value in own_conf.items() if key.startswith("spark.jars.")}
+    )
+    jars = resolve_jars([*packages, *settings.packages], [_site_defaults(), *ivy_conf])
+    with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
+        folder = Path(temporary)
+        job_file, application, properties = (
+            folder / "layoutflow-job.json",
+            folder / "layoutflow_job.py",
+            folder / "spark.properties",
+        )
+        job_file.write_text(_with_settled_paths(job).model_dump_json(), encoding="utf-8")
+        application.write_text(_APPLICATION)
+        defaults = spark_conf.DEFAULTS | (spark_conf.local_conf() if is_local else {})
+        defaults["spark.sql.warehouse.dir"] = str(folder / "catalog") if is_local else "spark-warehouse"
+        if is_local or is_standalone:
+            defaults["spark.pyspark.python"] = sys.executable
+        needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, _code_archives(job, folder, is_local)))}
+        if deploy_mode == "client":
+            needed |= {
+                "spark.pyspark.driver.python": sys.executable,
+                "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+            }
+        else:
+            needed |= {"spark.files": str(job_file)} | {
+                f"spark.{key}.LC_ALL": "C.UTF-8" for key in ("yarn.appMasterEnv", "kubernetes.driverEnv")
+            }
+        if is_local:
+            needed["spark.driver.defaultJavaOptions"] = " ".join(
+                local_java_options(jars, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
+            )
+        else:
+            needed["spark.jars"] = ",".join(map(str, jars))
+        lines = [
+            *spark_conf.property_lines(defaults),
+            _site_defaults(),
+            *spark_conf.property_lines(_merged(needed, own_conf)),
+        ]
+        properties.write_text("".join(lines), encoding="utf-8")
+        yield Submission(
+            binary=str(spark_home() / "bin" / "spark-submit"),
+            master=master,
+            deploy_mode=deploy_mode,
+            name=".".join((job.pipeline.name, *(job.steps if len(job.steps) == 1 else ()))),
+            application=str(application),
+            arguments=[str(job_file) if deploy_mode == "client" else job_file.name, master],
+            properties_file=str(properties),
+            environment=_environment(is_local),
+        )
+    if is_local:
+        warm_up_in_background(packages, settings.packages, jars)
+
+
+def _environment(is_local: bool) -> dict[str, str]:
+    # Under another locale the JVM skips non-ASCII folders in silence.
+    environment = {
+        "SPARK_HOME": str(spark_home()),
+        "LC_ALL": "C.UTF-8",
+        "TZ": "UTC",
+        "SPARK_LAUNCHER_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }
+    return environment | ({"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"} if is_local else {})
+
+
+def _site_defaults() -> str:
+    """spark-submit leaves this file out when it is given one of ours."""
+    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
+    return path.read_text(encoding="utf-8") + "\n" if path.exists() else ""
+
+
+def _merged(needed: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """The user's settings win, except that lists of files and extensions add up."""
+    conf = {key: value for key, value in needed.items() if value}
+    separators = dict.fromkeys(_LISTS, ",") | {"spark.driver.extraClassPath": os.pathsep}
+    return conf | {
+        key: f"{conf[key]}{separators[key]}{value}" if key in conf and key in separators else value
+        for key, value in own.items()
+    }
+
+
+def _with_settled_paths(job: Job) -> Job:
+    """A driver elsewhere has other environment variables."""
+    pipeline = job.pipeline
+    paths = {
+        section: {
+            name: part.model_copy(update={"path": pipeline.path_of(name)})
+            for name, part in getattr(pipeline, section).items()
+        }
+        for section in ("sources", "compact")
+    }
+    return job.model_copy(
+        update={"pipeline": pipeline.model_copy(update=paths | {"warehouse": pipeline.resolve(pipeline.warehouse)})}
+    )
+
+
+def _code_archives(job: Job, folder: Path, is_local: bool) -> Sequence[Path]:
+    """Our packages, which local Spark has already, and the modules beside the pipeline file."""
+    members: dict[str, Path] = {}
+    for name in () if is_local else ("layoutflow", "layoutflow_spark"):
+        root = package_folder(name)
+        members |= {str(file.relative_to(root.parent)): file for file in root.rglob("*.py")}
+    tables, root = job.pipeline.tables, job.pipeline.folder
+    modules = {
+        python.partition(":")[0].partition(".")[0]
+        for step in job.steps
+        if step in tables and (python := tables[step].python)
+    }
+    if modules:
+        packages = {*(root / module for module in modules), *(marker.parent for marker in root.glob("*/__init__.py"))}
+        files = [*root.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
+        members = {str(file.relative_to(root)): file for file in files} | members
+    if not members:
+        return []
+    with zipfile.ZipFile(folder / "layoutflow-code.zip", "w", strict_timestamps=False) as archive:
+        for parent in {str(parent) for name in members for parent in Path(name).parents[:-1]}:
+            archive.mkdir(parent)
+        for name, file in members.items():
+            archive.write(file, name)
+    return [folder / "layoutflow-code.zip"]
+
+
+def _jvm_input_bytes(job: Job) -> int:
+    """About how much data the JVM itself will handle. A step whose input is not there yet reads an earlier step's."""
+    tables = {step: table for step, table in job.pipeline.tables.items() if step in job.steps}
+    if not any(table.has_transform or table.format == "delta" or table.layout.distribute for table in tables.values()):
+        return 0
+    total = 0
+    for step in tables:
+        with suppress(LayoutflowError, NothingToDo):
+            change = plan_change(job.pipeline, step, job.days[-1], job.rebuild)
+            total += sum(read.byte_count for read in change.inputs.values())
+            total += sum(file.bytes for file in change.target.files) if change.table.merge else 0
+    return total * len(job.days)

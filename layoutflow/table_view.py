@@ -1,0 +1,74 @@
+"""A table as a writer finds it, and how a Delta commit is paired with a record."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from layoutflow.data_file import DataFile
+from layoutflow.delta_log import DeltaSnapshot
+from layoutflow.errors import ConflictError
+from layoutflow.journal import Journal
+from layoutflow.records import Record, TableState, Writer, parse_stored
+
+
+@dataclass(frozen=True)
+class TableView:
+    journal: Journal
+    state: TableState
+    delta: DeltaSnapshot | None
+
+    @property
+    def path(self) -> str:
+        return self.journal.table_path
+
+    @cached_property
+    def files(self) -> tuple[DataFile, ...]:
+        """For Delta the log is the truth, since OPTIMIZE and MERGE write files of their own."""
+        if self.delta is None:
+            return self.state.files
+        recorded = {file.path: file for file in self.state.files}
+        batches = [key for writer in self.state.writers.values() for key in writer.batches]
+
+        def within(first: str, last: str) -> tuple[str, ...]:
+            is_append = self.state.description and self.state.description.mode == "append"
+            return tuple(key for key in batches if first <= key <= last) if is_append else ()
+
+        return tuple(
+            recorded.get(file.path) or DataFile(file.path, file.bytes, file.rows or 0, within(*file.batch_range))
+            for file in self.delta.files
+        )
+
+    def writer(self, name: str) -> Writer:
+        return self.state.writers.get(name, Writer())
+
+
+def open_table(path: str, writer_name: str | None = None) -> TableView:
+    """With `writer_name`, also finishes a Delta commit of that writer whose record is still pending."""
+    journal = Journal(path)
+    view = TableView(journal, journal.open(), DeltaSnapshot.at(path))
+    if view.delta and writer_name:
+        recorded, committed = view.writer(writer_name).delta_transaction, view.delta.transaction(writer_name)
+        if committed not in (None, recorded):
+            pending = pending_path(journal, committed)
+            if content := journal.storage.read(pending):
+                record_delta_commit(journal, parse_stored(Record, content, pending), recorded)
+            elif not journal.has_moved(view.state):
+                return view
+            return open_table(path, writer_name)
+    return view
+
+
+def pending_path(journal: Journal, transaction: int | None) -> str:
+    return f"{journal.folder}/pending/{transaction}.json"
+
+
+def record_delta_commit(journal: Journal, record: Record, previous_transaction: int | None) -> TableState:
+    """Delta has settled any race, so the record takes whichever number is next, and only once."""
+    while True:
+        state = journal.open()
+        is_recorded = state.writers.get(record.writer_name or "", Writer()).delta_transaction != previous_transaction
+        try:
+            state = state if is_recorded else journal.commit(state, record)
+        except ConflictError:
+            continue
+        journal.storage.delete(pending_path(journal, record.writer.delta_transaction))
+        return state

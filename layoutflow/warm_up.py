@@ -1,0 +1,104 @@
+"""Records the classes that Spark loads, once, so that later local jobs start in half the time."""
+
+import fcntl
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutflow.errors import LayoutflowError
+from layoutflow.jars import DELTA, resolve_jars
+from layoutflow.jvm import ARCHIVE_VARIABLE, class_archive, require_java
+
+RETRY_AFTER_SECONDS = 24 * 3600
+OFF_VARIABLE = "LAYOUTFLOW_NO_WARM_UP"
+
+
+def warm_up_in_background(packages: Sequence[str], own_packages: Sequence[str], jars: Sequence[Path]) -> None:
+    """After a job, at the lowest priority, so that no job waits for it."""
+    archive = class_archive(jars)
+    tried = archive.with_suffix(".lock")
+    if archive.exists() or os.environ.get(ARCHIVE_VARIABLE) or os.environ.get(OFF_VARIABLE):
+        return
+    if not tried.exists() or time.time() - tried.stat().st_mtime > RETRY_AFTER_SECONDS:
+        command = ["nice", "-n", "19", sys.executable, "-m", "layoutflow.warm_up", *packages, *own_packages]
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+
+
+def warm_up(packages: Sequence[str] = ()) -> None:
+    archive = class_archive(resolve_jars(packages))
+    archive.parent.mkdir(exist_ok=True)
+    with archive.with_suffix(".lock").open("w") as lock, tempfile.TemporaryDirectory(dir=archive.parent) as temporary:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not archive.exists():
+            recording = Path(temporary) / "classes.jsa"
+            os.environ[ARCHIVE_VARIABLE] = str(recording)
+            try:
+                _run_every_kind_of_step(Path(temporary), packages)
+            finally:
+                del os.environ[ARCHIVE_VARIABLE]
+            recording.rename(archive)
+
+
+def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
+    from layoutflow.launch import run_pipeline
+    from layoutflow.model import Pipeline
+
+    (folder / "rows.csv").write_text("id,name,ts,amount\n1,A,2026-01-01 10:00:00,1.50\n2,b,2026-01-02 10:00:00,2.00\n")
+    clean = {
+        "normalize": {"name": ["trim", "lower"]},
+        "derive": {"day": "to_date(ts)"},
+        "where": "id > 0",
+        "dedupe": ["id"],
+    }
+    buckets = {"bucket_by": "id", "buckets": 2}
+    tables: dict[str, object] = {
+        "cleaned": {"input": "rows", "clean": clean, "layout": {"partition_by": "day"}},
+        "facts": {"input": "cleaned", "clean": {"select": ["id", "amount", "day"]}, "layout": buckets},
+        "names": {"input": "cleaned", "clean": {"select": ["id", "name"]}, "layout": buckets},
+        "joined": {"input": "facts", "join": {"table": "names", "keys": "id"}},
+        "summed": {
+            "input": "joined",
+            "aggregate": {"by": "day", "values": {"total": "sum(amount)", "ids": "count(distinct id)"}},
+        },
+        "queried": {
+            "input": ["summed", "cleaned"],
+            "sql": "SELECT day, total, name FROM summed JOIN cleaned USING (day)",
+        },
+    }
+    if DELTA in packages:
+        tables["merged"] = {
+            "input": "cleaned",
+            "format": "delta",
+            "mode": "merge",
+            "merge": {"keys": "id"},
+            "layout": {"partition_by": "day"},
+        }
+        tables["copied"] = {"input": "merged", "format": "delta"}
+    columns = {"id": "bigint", "name": "string", "ts": "timestamp", "amount": "decimal(10,2)"}
+    settings = {
+        "name": "warm_up",
+        "warehouse": "warehouse",
+        "folder": folder,
+        "spark": {"packages": [package for package in packages if package != DELTA]},
+        "sources": {"rows": {"path": "rows.csv", "format": "csv", "columns": columns}},
+        "tables": tables,
+    }
+    run_pipeline(Pipeline.model_validate(settings))
+
+
+if __name__ == "__main__":
+    try:
+        require_java()
+        warm_up([DELTA if name == "delta" else name for name in sys.argv[1:]])
+    except LayoutflowError as error:
+        sys.exit(str(error))

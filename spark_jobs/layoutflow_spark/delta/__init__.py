@@ -1,0 +1,1 @@
+"""Delta tables, through Delta Lake's own Spark connector."""

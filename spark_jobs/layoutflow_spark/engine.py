@@ -1,0 +1,70 @@
+"""The Spark session, started only when a step needs it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from layoutflow.sizes import MIB
+from layoutflow_spark.tasks import Workers
+
+if TYPE_CHECKING:
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+IN_PROCESS_BYTES = 16 * MIB
+"""On local Spark, work this small takes less time than starting Python workers for it."""
+
+
+class Engine:
+    def __init__(self, master: str, progress: Callable[[str], None] = lambda message: None) -> None:
+        self.is_local = master == "local" or master.startswith("local[")
+        self.progress = progress
+        self._settings: Mapping[str, str] = {}
+        self._replaced: dict[str, str | None] = {}
+
+    @cached_property
+    def context(self) -> "SparkContext":
+        from pyspark import SparkContext
+
+        return SparkContext.getOrCreate()
+
+    @cached_property
+    def _session(self) -> "SparkSession":
+        from pyspark.sql import SparkSession
+
+        return SparkSession.getActiveSession() or SparkSession(self.context)
+
+    @property
+    def spark(self) -> "SparkSession":
+        for key in self._settings.keys() - self._replaced.keys():
+            # Static settings are in force already, from the submission, and cannot be set again.
+            if (current := self._session.conf.get(key, None)) != self._settings[key]:
+                self._session.conf.set(key, self._settings[key])
+                self._replaced[key] = current
+        return self._session
+
+    @contextmanager
+    def sql_settings(self, settings: Mapping[str, str]) -> Iterator[None]:
+        """They reach the session when it is next asked for, so a step that never needs it never starts it."""
+        outer = self._settings
+        self._settings = {**outer, **settings}
+        try:
+            yield
+        finally:
+            for key in self._replaced.keys() & settings.keys():
+                original = self._replaced.pop(key)
+                self._session.conf.unset(key) if original is None else self._session.conf.set(key, original)
+            self._settings = outer
+
+    def is_small(self, byte_count: int) -> bool:
+        return self.is_local and byte_count <= IN_PROCESS_BYTES
+
+    def workers(self, byte_count: int) -> Workers:
+        return (
+            Workers() if self.is_small(byte_count) else Workers(self.context, max(2, self.context.defaultParallelism))
+        )
+
+    def stop(self) -> None:
+        if "context" in vars(self):
+            self.context.stop()

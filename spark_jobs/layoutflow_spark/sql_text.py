@@ -1,0 +1,57 @@
+"""Users' names and values as Spark SQL, where they stay text."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from layoutflow.column_types import quote_name
+from layoutflow.errors import PipelineError, nearest
+
+
+def column(name: str) -> Column:
+    return F.col(quote_name(name))
+
+
+def string_literal(text: str) -> str:
+    # $ too, since Spark substitutes ${...} before it parses.
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"
+
+
+def is_one_of(name: str, values: Iterable[str | None], kind: str, prefix: str = "") -> str:
+    wanted, quoted = set(values), prefix + quote_name(name)
+    literals = [
+        f"CAST({string_literal(value)} AS {kind})" for value in sorted(value for value in wanted if value is not None)
+    ]
+    tests = ([f"{quoted} IN ({', '.join(literals)})"] if literals else []) + (
+        [f"{quoted} IS NULL"] if None in wanted else []
+    )
+    return f"({' OR '.join(tests) or 'false'})"
+
+
+def in_partitions(partitions: Collection[Mapping[str, str | None]], columns: Mapping[str, str]) -> str:
+    """True for exactly these partitions. Nested by column, so that thousands of them stay a shallow expression."""
+    if not partitions:
+        return "false"
+    *outer, last = next(iter(partitions))
+    grouped: dict[tuple[str | None, ...], list[str | None]] = {}
+    for values in partitions:
+        grouped.setdefault(tuple(values[name] for name in outer), []).append(values[last])
+    return " OR ".join(
+        " AND ".join(
+            [
+                *(is_one_of(name, [value], columns[name]) for name, value in zip(outer, fixed, strict=True)),
+                is_one_of(last, rest, columns[last]),
+            ]
+        )
+        for fixed, rest in grouped.items()
+    )
+
+
+def resolve_columns(frame: DataFrame, names: Iterable[str], setting: str) -> list[str]:
+    """As the frame spells them: like Spark, this ignores case."""
+    spelled = {name.lower(): name for name in frame.columns}
+    for name in names:
+        if name.lower() not in spelled:
+            raise PipelineError(f"{setting}: there is no column {name!r}. {nearest(name, frame.columns)}")
+    return [spelled[name.lower()] for name in names]

@@ -1,0 +1,1 @@
+"""The one writer. Rows are spilled once, grouped by partition and bucket; files are then cut from the spill."""

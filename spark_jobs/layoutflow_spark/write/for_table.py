@@ -1,0 +1,55 @@
+"""From a declared table to what its write tasks need."""
+
+from collections.abc import Mapping
+
+from layoutflow.column_types import to_schema
+from layoutflow.data_file import BATCH_COLUMN
+from layoutflow.definition import evolved_columns
+from layoutflow.errors import PipelineError, nearest
+from layoutflow.model import Layout, Table
+from layoutflow.modes import Change
+from layoutflow.planner import FileTarget
+from layoutflow.records import Description
+from layoutflow_spark.write.spec import FileStyle, WriteSpec
+
+_PARTITION_TYPES = ("string", "boolean", "tinyint", "smallint", "int", "bigint", "date", "decimal")
+
+
+def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool = False) -> dict[str, str]:
+    """The columns that the table has after this change, checked against its layout and what it stores."""
+    columns = {name: kind for name, kind in produced.items() if not (drops_batch and name == BATCH_COLUMN)}
+    stored, layout = change.target.state.description, change.table.layout
+    if stored and not change.replaces_all:
+        columns = evolved_columns(change.target.path, stored.columns, columns)
+    for key in ("partition_by", "bucket_by", "sort_by", "cluster_by", "zorder_by"):
+        for name in getattr(layout, key):
+            if name not in columns:
+                raise PipelineError(f"layout.{key}: there is no column {name!r}. {nearest(name, columns)}")
+            if "<" in columns[name] or (
+                key == "partition_by" and columns[name].partition("(")[0] not in _PARTITION_TYPES
+            ):
+                raise PipelineError(
+                    f"layout.{key}: {name!r} is {columns[name]}. Derive a date, integer or string from it."
+                )
+    if columns.keys() <= set(layout.partition_by):
+        raise PipelineError(
+            "layout.partition_by: every column is a partition column, so files would be empty. Drop one."
+        )
+    return columns
+
+
+def spec_for(layout: Layout, columns: Mapping[str, str], staging: str, table: Table | Description | None) -> WriteSpec:
+    return WriteSpec(
+        staging=staging,
+        schema=to_schema(columns),
+        target=FileTarget(layout.target_file_size, layout.max_rows_per_file),
+        partition_limit=layout.partition_limit,
+        file_limit=layout.file_limit,
+        partition_by=layout.partition_by,
+        bucket_by=layout.bucket_by,
+        buckets=layout.buckets,
+        row_order=layout.row_order,
+        style=FileStyle(layout.compression),
+        tracks_batches=table is not None and table.mode == "append",
+        has_delta_statistics=table is not None and table.format == "delta",
+    )

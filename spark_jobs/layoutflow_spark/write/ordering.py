@@ -1,0 +1,55 @@
+"""Sorts as Spark does (nulls first, NaN last), and cuts large groups into key ranges that fit in memory."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from layoutflow_spark.write.spec import WriteSpec
+
+
+def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.uint64]:
+    """Stable, so that two tasks which share a range agree on where it is cut."""
+    columns, keys = {}, []
+    for name in spec.row_order:
+        column = rows[name]
+        if pa.types.is_dictionary(column.type):
+            column = column.cast(column.type.value_type)
+        direction = "descending" if name in spec.style.descending else "ascending"
+        nulls = "at_end" if name in spec.style.nulls_last else "at_start"
+        # Arrow keeps NaN beside the nulls.
+        for part in (pc.is_nan(column), column) if pa.types.is_floating(column.type) else (column,):
+            keys.append((str(len(keys)), direction, nulls))
+            columns[keys[-1][0]] = part
+    order: NDArray[np.uint64] = pc.sort_indices(pa.table(columns), sort_keys=keys).to_numpy()
+    return order
+
+
+def range_boundaries(samples: Sequence[pa.RecordBatch], range_count: int, spec: WriteSpec) -> pa.RecordBatch:
+    keys = pa.concat_batches(samples)
+    return keys.take(sort_order(keys, spec)[np.arange(1, range_count) * len(keys) // range_count])
+
+
+def range_ids(rows: pa.RecordBatch, boundaries: pa.RecordBatch, spec: WriteSpec) -> NDArray[np.int64]:
+    """Rows that equal a run of boundaries are dealt over all of its ranges, so even one repeated key is split."""
+    keys, count = rows.select(spec.row_order), len(boundaries)
+    only = keys.column(0)
+    is_plain_integer = pa.types.is_integer(only.type) or pa.types.is_timestamp(only.type)
+    if (
+        keys.num_columns == 1
+        and is_plain_integer
+        and not (only.null_count or boundaries.column(0).null_count or spec.style.descending)
+    ):
+        edges, values = boundaries.column(0).to_numpy(), only.to_numpy()
+        below, up_to = np.searchsorted(edges, values, "left"), np.searchsorted(edges, values, "right")
+    else:
+        # The sort is stable: a row follows the equal boundaries of the first copy, and precedes those of the second.
+        order = sort_order(pa.concat_batches([boundaries, keys, boundaries]), spec).astype(np.int64) - count
+        is_row = (order >= 0) & (order < len(keys))
+        below, up_to = np.empty((2, len(keys)), np.int64)
+        below[order[is_row]] = np.cumsum(order >= len(keys))[is_row]
+        up_to[order[is_row]] = np.cumsum(order < 0)[is_row]
+    ids: NDArray[np.int64] = below + np.arange(len(keys)) % (up_to - below + 1)
+    return ids

@@ -8,7 +8,7 @@ import time
 from examples import STATE, example_airflow
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from layoutflow.errors import LayoutflowError
 from layoutflow.results import AuditResult
@@ -50,8 +50,8 @@ def follow(client: AirflowClient, runs: list[Run]) -> dict[tuple[str, str], Audi
 
 
 def summary(audits: dict[tuple[str, str], AuditResult]) -> Table:
-    table = Table("step", box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for heading in ("rows read", "rows", "partitions", "files", "size", "largest"):
+    table = Table(Column("step", no_wrap=True), box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in ("read", "rows", "folders", "files", "size", "largest"):
         table.add_column(heading, justify="right")
     for (_, step), result in sorted(audits.items(), key=lambda audit: audit[0][0]):
         counts = (
@@ -61,7 +61,7 @@ def summary(audits: dict[tuple[str, str], AuditResult]) -> Table:
             result.file_count,
         )
         sizes = (result.byte_count, result.largest_file_bytes)
-        table.add_row(step, *(f"{count:,}" for count in counts), *map(format_size, sizes))
+        table.add_row(step, *(f"{count:,}" if count else "-" for count in counts), *map(format_size, sizes))
     return table
 
 
@@ -74,7 +74,7 @@ def demonstrate() -> None:
         runs = [client.first_run("web_logs"), client.trigger("claims"), client.trigger("sales")]
         say("Running web_logs on its schedule, and claims and sales by trigger")
         audits = follow(client, runs)
-    console.print(summary(audits))
+    console.print("", summary(audits), "")
     console.print(f"The tables are in {DEMO / 'warehouse'}.\nFor the Airflow UI, run: make up", soft_wrap=True)
 
 

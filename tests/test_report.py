@@ -6,6 +6,7 @@ from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import Expectation, check, graded
 from layoutflow.audit.summary import summarize
 from layoutflow.data_file import DataFile
+from layoutflow.hive_paths import partition_folder
 from layoutflow.model import AuditLimits
 from layoutflow.planner import FileTarget
 from layoutflow.report import figures, render_page
@@ -76,7 +77,8 @@ def test_pages_without_results_or_files():
 
 @pytest.mark.servers
 def test_in_a_browser_markup_is_text_nothing_is_fetched_and_the_theme_is_followed(tmp_path):
-    result = audit({f"k={MARKUP}": [90, 90], "k=plain": [10]}, path=MARKUP)
+    partition = partition_folder(["k"], [MARKUP])
+    result = audit({partition: [90, 90], "k=plain": [10]}, path=MARKUP)
     (file := tmp_path / "page.html").write_text(render_page(MARKUP, {MARKUP: [result, result]}), encoding="utf-8")
     with browser_page() as page:
         requests, errors = [], []
@@ -86,7 +88,7 @@ def test_in_a_browser_markup_is_text_nothing_is_fetched_and_the_theme_is_followe
         page.goto(file.as_uri())
         page.wait_for_selector("body[data-drawn]")
         assert page.inner_text("h2") == MARKUP
-        assert MARKUP in page.inner_text(".finding li")
+        assert partition in page.inner_text(".finding li")
         assert MARKUP in "".join(page.locator(".treemap text").all_text_contents())
         assert page.locator("section a, img").count() == 0
         assert page.locator(".chart.js-plotly-plot").count() == 3

@@ -6,6 +6,7 @@ from html import escape
 from math import ceil, floor, log2
 from typing import Any
 
+from layoutflow.hive_paths import partition_values
 from layoutflow.results import AuditResult, Cell
 from layoutflow.sizes import format_size, parse_size
 
@@ -62,17 +63,15 @@ def skew(cells: Sequence[Cell]) -> float:
 def cell_map(cells: Sequence[Cell]) -> Figure:
     """Area is bytes. The shade is the cell's largest member, so one hot partition shows among thousands."""
     average = _average_bytes(cells)
-    # Plotly reads labels as a subset of HTML.
-    names = [escape(cell.name or "whole table", quote=False) for cell in cells]
     tiles = {
         "type": "treemap",
         "ids": [f"cell {position}" for position in range(len(cells))],
         "parents": [""] * len(cells),
-        "labels": names,
+        "labels": [_as_text(_short_name(cell)) for cell in cells],
         "values": [max(cell.byte_count, 1) for cell in cells],
-        "text": [f"{format_size(cell.byte_count)}, {_counted(cell.file_count, 'file')}" for cell in cells],
+        "text": [format_size(cell.byte_count) for cell in cells],
         "hoverinfo": "text",
-        "hovertext": [_cell_details(name, cell) for name, cell in zip(names, cells, strict=True)],
+        "hovertext": [_cell_details(cell) for cell in cells],
         "textfont": {"color": ["#1c1917" if cell.off_target else "#ffffff" for cell in cells]},
         "marker": {
             "colors": [AMBER if cell.off_target else _shade(cell.largest_member_bytes / average) for cell in cells],
@@ -136,12 +135,19 @@ def _shade(times_average: float) -> str:
     return f"hsl(220, 75%, {60 - 8 * min(times_average, 4):.0f}%)"
 
 
-def _cell_details(name: str, cell: Cell) -> str:
-    lines = [
-        name,
-        f"{_counted(cell.file_count, 'file')}, {format_size(cell.byte_count)}",
-        _counted(cell.row_count, "row"),
-    ]
+def _as_text(name: str) -> str:
+    """Plotly reads labels as a subset of HTML."""
+    return escape(name, quote=False)
+
+
+def _short_name(cell: Cell) -> str:
+    """A partition's values without their column names, which would crowd most labels out."""
+    values = partition_values(cell.name).values() if cell.members == 1 else ()
+    return " / ".join("null" if value is None else value for value in values) or cell.name
+
+
+def _cell_details(cell: Cell) -> str:
+    lines = [_as_text(cell.name), _counts(cell)]
     if cell.members > 1:
         lines.append(f"{cell.members:,} neighbours, the largest {format_size(cell.largest_member_bytes)}")
     return "<br>".join(lines)
@@ -149,12 +155,11 @@ def _cell_details(name: str, cell: Cell) -> str:
 
 def _audit_details(day: date, result: AuditResult) -> str:
     verdict = f"{day}: {'passed' if result.passed else 'failed'} on {result.audited_at:%Y-%m-%d %H:%M}"
-    counts = (_counted(result.file_count, "file"), format_size(result.byte_count), _counted(result.row_count, "row"))
-    return f"{verdict}<br>{', '.join(counts)}"
+    return f"{verdict}<br>{_counts(result)}"
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def _counts(of: Cell | AuditResult) -> str:
+    return f"files: {of.file_count:,}, size: {format_size(of.byte_count)}, rows: {of.row_count:,}"
 
 
 def _count_axis(title: str, largest: int) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import inspect
 from pathlib import Path
 
+from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import DAG, get_parsing_context
-from airflow.sdk.importers import DagImportError, DagImportResult, find_file_dag_definitions
+from airflow.sdk.importers import find_file_dag_definitions
 
 from layoutflow.errors import PipelineError
 from layoutflow.pipeline_file import load_pipeline
@@ -23,10 +24,12 @@ def load_dags(folder: str | Path) -> dict[str, DAG]:
     dags: dict[str, DAG] = {}
     homes: dict[str, Path] = {}
     errors: dict[Path, str] = {}
-    for path in sorted(found.path for found in find_file_dag_definitions(folder, [".yaml", ".yml"])):
+    found = find_file_dag_definitions(folder, [".yaml", ".yml"])
+    paths = sorted(file.path for file in found if not file.path.name.startswith("."))
+    for path in paths:
         try:
             # Every task parses its DAG again, and should not pay for the others.
-            if path.name.startswith(".") or (wanted and wanted.encode() not in path.read_bytes()):
+            if wanted and wanted.encode() not in path.read_bytes():
                 continue
             pipeline = load_pipeline(path)
             if (home := homes.setdefault(pipeline.name, path)) != path:
@@ -35,20 +38,24 @@ def load_dags(folder: str | Path) -> dict[str, DAG]:
                 dags[pipeline.name] = build_dag(pipeline)
         except Exception as error:  # A callback's module, or Airflow itself, may raise anything.
             errors[path] = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
-    if errors and not wanted:
-        _report(errors)
+    if not wanted:
+        _report(paths, errors)
     return dags
 
 
-def _report(errors: dict[Path, str]) -> None:
+def _report(paths: list[Path], errors: dict[Path, str]) -> None:
     """Airflow deactivates all DAGs of a file that has an import error, so the loader must not be the one to raise.
 
-    A DAG file has no public way to report on another file. The errors go into the result that Airflow's importer,
-    further up the stack, is filling in.
+    A DAG file has no public way to report on another file, so this writes into the DagBag that is running it.
     """
     frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("result"), DagImportResult):
+    while frame and not isinstance(frame.f_locals.get("self"), DagBag):
         frame = frame.f_back
     if frame is None:
-        raise PipelineError("\n".join(errors.values()))
-    frame.f_locals["result"].errors.extend(DagImportError(str(path), message) for path, message in errors.items())
+        if errors:
+            raise PipelineError("\n".join(errors.values()))
+        return
+    bag: DagBag = frame.f_locals["self"]
+    bag.import_errors |= {bag._get_relative_fileloc(str(path)): message for path, message in errors.items()}
+    # Airflow drops the old errors of the files that are listed here as parsed.
+    bag.file_last_changed |= dict.fromkeys(map(str, paths), "")

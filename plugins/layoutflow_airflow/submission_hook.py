@@ -22,8 +22,7 @@ def cluster_of(connection: Connection | None) -> tuple[str | None, str | None]:
     if connection is None:
         return None, None
     resolved = SparkSubmitHook(conn_id=connection.conn_id)._connection
-    # Spark refuses a Python application in standalone cluster mode.
-    return resolved["master"], "client" if resolved["master"].startswith("spark://") else resolved["deploy_mode"]
+    return resolved["master"], resolved["deploy_mode"]
 
 
 class SubmissionHook(SparkSubmitHook):
@@ -43,10 +42,10 @@ class SubmissionHook(SparkSubmitHook):
         super().__init__(
             conf=conf,
             name=submission.name,
-            application_args=list(submission.arguments),
-            properties_file=str(submission.properties_file),
+            application_args=submission.arguments,
+            properties_file=submission.properties_file,
             deploy_mode=submission.deploy_mode,
-            spark_binary=str(submission.binary),
+            spark_binary=submission.binary,
         )
         # `env_vars` would become --conf arguments on YARN and Kubernetes, for anyone to read.
         self._env = dict(submission.environment)

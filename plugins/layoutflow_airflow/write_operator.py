@@ -54,7 +54,7 @@ class LayoutWriteOperator(SparkSubmitOperator):
         master, deploy_mode = cluster_of(connection)
         output = JobOutput(self._log_event)
         with prepare_submission(job, master=master, deploy_mode=deploy_mode) as submission:
-            self.application = str(submission.application)
+            self.application = submission.application
             self._prepared = submission, connection, output
             self._hook = None
             self.log.info("Submitting to %s.", submission.master)

@@ -64,8 +64,11 @@ class AirflowClient:
         return {task["task_id"]: task["state"] for task in tasks}
 
     def finish(self, run: Run) -> dict[str, str | None]:
-        """Waits for the run to end, and returns the state of each task."""
-        wait_for(f"{run['dag_id']} to finish", lambda: self.state(run) in FINISHED)
+        """Waits until the run ends or a task is to be retried, and returns the state of each task."""
+        wait_for(
+            f"{run['dag_id']} to finish",
+            lambda: self.state(run) in FINISHED or "up_for_retry" in self.task_states(run).values(),
+        )
         return self.task_states(run)
 
     def task(self, run: Run, task_id: str, detail: str = "") -> Any:

@@ -1,0 +1,102 @@
+"""Kinds of run, and kinds of failure, in a real scheduler."""
+
+import shutil
+from datetime import date
+
+import psutil
+import pytest
+
+from layoutflow.days import last_finished_day
+from layoutflow_airflow.local import wait_for
+
+pytestmark = pytest.mark.servers
+
+
+@pytest.mark.jvm
+def test_a_scheduled_run_and_a_backfill_write_the_right_days(client, succeed, state, sql):
+    def deliver(day):
+        (folder := state / "data" / "visits").mkdir(exist_ok=True)
+        (folder / f"{day}.csv").write_text(f"delivered\n{day}\n")
+
+    yesterday = last_finished_day("America/Los_Angeles")
+    client.unpause("visits")
+    scheduled = client.first_run("visits")
+    wait_for("the sensor to give up its slot", lambda: client.task_states(scheduled)["raw.wait"] == "up_for_reschedule")
+    for day in (yesterday, *(date(2026, 3, day) for day in range(6, 11))):
+        deliver(day)
+    assert succeed(scheduled)["run_type"] == "scheduled"
+
+    # The clocks change on 8 March.
+    client.call("POST", "backfills", dag_id="visits", from_date="2026-03-07T00:00Z", to_date="2026-03-09T00:00Z")
+    backfilled = [succeed(run) for run in client.runs("visits")[1:]]
+    assert [run["run_type"] for run in backfilled] == ["backfill"] * 3
+    days = ["2026-03-07", "2026-03-08", "2026-03-09", str(yesterday)]
+    assert sql("select delivered, _batch::varchar, text from stored('visits') order by 1") == [
+        (day, day, "{{ ds }}") for day in days
+    ]
+
+    client.call("POST", f"dags/visits/dagRuns/{backfilled[0]['dag_run_id']}/clear", dry_run=False)
+    cleared = client.audit_result(succeed(backfilled[0]), "visits.audit").run
+    assert (cleared.day, cleared.outcome) == (date(2026, 3, 7), "unchanged")
+
+
+@pytest.mark.jvm
+def test_what_cannot_succeed_fails_at_once_with_its_cause(client):
+    run = client.trigger("mistakes")
+    states = client.finish(run)
+    for task_id, cause in (("wrong_column.write", "birth_yaer"), ("wrong_connection.write", "no connection 'absent'")):
+        assert (states[task_id], client.task(run, task_id)["try_number"]) == ("failed", 1)
+        assert cause in client.failure(run, task_id).splitlines()[0]
+    assert (states["never_comes.wait"], states["nothing_yet.audit"]) == ("success", "skipped")
+
+
+def test_a_misspelled_param_fails_at_once(client):
+    run = client.trigger("costs", rebiuld=True)
+    assert client.finish(run) == {"costs.write": "failed", "costs.audit": "upstream_failed"}
+    assert "Did you mean 'rebuild'?" in client.failure(run, "costs.write")
+
+
+def test_a_broken_file_is_an_import_error_of_its_own_until_it_is_mended(client, state):
+    def errors():
+        return client.call("GET", "importErrors")["import_errors"]
+
+    (error,) = wait_for("the import error", errors, seconds=90)
+    assert error["filename"] == "broken.yaml"
+    assert "Did you mean 'tables'?" in error["stack_trace"]
+    neighbour = client.call("GET", "dags/web_logs")
+    assert not neighbour["is_stale"]
+
+    mended = "name: mended\nwarehouse: w\ncompact: {old: {path: old}}"
+    (state / "dags" / "broken.yaml").write_text(mended)
+    client.http.put(f"/api/v2/parseDagFile/{neighbour['file_token']}").raise_for_status()
+    client.unpause("mended")
+    assert errors() == []
+
+
+def test_the_operator_alone_fails_on_a_missing_path(client):
+    run = client.trigger("by_hand", table="absent")
+    assert client.finish(run) == {"whole": "failed"}
+    assert client.task(run, "whole")["try_number"] == 1
+    assert [finding.code for finding in client.audit_result(run, "whole").findings] == ["missing_table"]
+
+
+def test_the_operator_alone_watches_one_partition_grow(client, succeed, state):
+    def add_files(day, count):
+        (folder := state / "data" / "growing" / f"date={day}").mkdir(parents=True)
+        for number in range(count):
+            shutil.copy(state / "data" / "patients.parquet", folder / f"{number}.parquet")
+
+    add_files("2026-05-01", 2)
+    add_files("2026-05-02", 5)
+    first = succeed(client.trigger("watched", table="growing", date="2026-05-01"))
+    assert client.audit_result(first, "one_day").file_count == 2
+    second = client.trigger("watched", logical_date="2026-05-02T00:00Z", table="growing")
+    assert client.finish(second) == {"one_day": "failed"}
+    assert "grew from 2 to 5 files" in client.failure(second, "one_day")
+
+
+def test_airflow_listens_on_loopback_only(airflow):
+    services = [psutil.Process(process.pid) for process in airflow.processes.values()]
+    processes = [*services, *(child for service in services for child in service.children())]
+    listening = [port for port in psutil.net_connections() if port.status == psutil.CONN_LISTEN]
+    assert {port.laddr.ip for port in listening if port.pid in {process.pid for process in processes}} == {"127.0.0.1"}

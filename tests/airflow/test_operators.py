@@ -1,0 +1,132 @@
+"""The operators, with a shell script in place of spark-submit."""
+
+import json
+import logging
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import psutil
+import pytest
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk._shared.secrets_masker import redact
+from structlog.testing import capture_logs
+
+from layoutflow import submission
+from layoutflow.errors import TransientError
+from layoutflow.job import EVENT_PREFIX
+from layoutflow_airflow import build_dag
+from layoutflow_airflow.task_scope import task_scope
+
+STORAGE = {
+    "conn_type": "aws",
+    "login": "static-key-id",
+    "password": "static-key-value",
+    "extra": {"endpoint_url": "http://127.0.0.1:9", "region_name": "eu-west-1"},
+}
+
+
+@pytest.fixture
+def write_task(make_pipeline, make_run, tmp_path, monkeypatch):
+    """A write task, and a function that runs it. Its spark-submit notes its call, then runs `script`."""
+    (tmp_path / "raw.csv").write_text("id\n1\n")
+    monkeypatch.setattr(submission, "spark_home", lambda: tmp_path)
+    for name in ("require_java", "warm_up_in_background"):
+        monkeypatch.setattr(submission, name, lambda *_: None)
+    monkeypatch.setattr(submission, "local_java_options", lambda *_: [])
+
+    def make(script="", **spark):
+        (tmp_path / "bin").mkdir()
+        (binary := tmp_path / "bin" / "spark-submit").write_text(
+            f'#!/bin/sh\ncd "{tmp_path}"\necho "$@" > arguments\nenv > environment\n{script}\n'
+        )
+        binary.chmod(0o700)
+        dag = build_dag(make_pipeline(spark=spark))
+        task = dag.get_task("copy.write")
+        return task, lambda: task.execute({"dag": dag, "dag_run": make_run()})
+
+    return make
+
+
+@pytest.mark.parametrize(
+    ("connection", "expected"),
+    [
+        (None, ["--master local[*]", "--deploy-mode client"]),
+        ({"host": "local[2]"}, ["--master local[2]"]),
+        (
+            {"host": "spark://127.0.0.1", "port": 9, "extra": {"deploy-mode": "cluster"}},
+            ["--master spark://127.0.0.1:9", "--deploy-mode client"],
+        ),
+        (
+            {"host": "yarn", "extra": {"deploy-mode": "cluster", "queue": "night"}},
+            ["--master yarn", "--deploy-mode cluster", "--queue night"],
+        ),
+    ],
+)
+def test_the_connection_decides_where_spark_runs(write_task, tmp_path, monkeypatch, connection, expected):
+    if connection:
+        monkeypatch.setenv("CLUSTER", "cluster")
+        monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", json.dumps({"conn_type": "spark", **connection}))
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", json.dumps(STORAGE))
+    _, run = write_task(connection="${CLUSTER:-}", storage_connection="lake", conf={"spark.my.token": "hunter2"})
+    assert run().isalnum()
+    arguments, environment = ((tmp_path / name).read_text() for name in ("arguments", "environment"))
+    assert [option for option in expected if option in arguments] == expected
+    assert not any(text in arguments for text in ("--conf", "hunter2", "static-key"))
+    assert {"AWS_SECRET_ACCESS_KEY=static-key-value", "LC_ALL=C.UTF-8"} <= set(environment.splitlines())
+
+
+def test_storage_keys_are_masked_and_last_only_for_the_task(monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_LAKE", json.dumps(STORAGE))
+    monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
+    before = dict(os.environ)
+    with task_scope("lake"):
+        assert (os.environ["AWS_ENDPOINT_URL"], os.environ["AWS_REGION"]) == ("http://127.0.0.1:9", "eu-west-1")
+        assert "AWS_SESSION_TOKEN" not in os.environ
+        assert redact("static-key-id static-key-value") == "*** ***"
+    assert os.environ == before
+
+
+def test_sparks_noise_stays_out_of_the_log(write_task, caplog):
+    _, run = write_task(f"""printf 'INFO noise \\377\\n{EVENT_PREFIX}{{"progress": "planning"}}\\n'""")
+    with caplog.at_level(logging.INFO), capture_logs() as records:
+        run()
+    assert records[-1]["event"] == "planning"
+    assert "noise" not in caplog.text + str(records)
+
+
+@pytest.mark.parametrize(
+    ("line", "error"),
+    [
+        ("java.lang.OutOfMemoryError: the cause", TransientError),
+        (EVENT_PREFIX + '{"failure": {"message": "the cause", "retryable": true}}', TransientError),
+        (EVENT_PREFIX + '{"failure": {"message": "the cause", "retryable": false}}', AirflowFailException),
+    ],
+)
+def test_a_failure_gives_its_cause_and_is_retried_only_if_that_can_help(write_task, line, error):
+    _, run = write_task(f"echo '{line}'; seq 500; exit 1")
+    with pytest.raises(error, match=r"\A.*the cause\Z"):
+        run()
+
+
+def test_killing_the_task_ends_the_driver_too(write_task, tmp_path):
+    task, run = write_task("sleep 60 & echo $! > draft; mv draft driver; wait")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(run)
+        while not ((tmp_path / "driver").exists() or running.done()):
+            time.sleep(0.01)
+        driver = psutil.Process(int((tmp_path / "driver").read_text()))
+        task.on_kill()
+        # The driver holds the output pipe, so the task ends only once the driver has.
+        assert isinstance(running.exception(timeout=30), TransientError)
+    assert not driver.is_running() or driver.status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize("token", [None, "fromanotherjob"])
+def test_the_audit_of_a_write_that_was_only_marked_green_fails(make_pipeline, token):
+    pushed = {}
+    task_instance = SimpleNamespace(map_index=-1, xcom_pull=lambda task_ids: token, xcom_push=pushed.__setitem__)
+    with pytest.raises(AirflowFailException, match="no_commit"):
+        build_dag(make_pipeline()).get_task("copy.audit").execute({"ti": task_instance})
+    assert pushed["audit_result"]["passed"] is False

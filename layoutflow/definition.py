@@ -5,14 +5,17 @@ import hashlib
 import json
 import sys
 from collections.abc import Mapping
+from datetime import date
 from importlib.machinery import PathFinder
 from typing import Any
 
 from layoutflow.errors import TableError
-from layoutflow.model import Pipeline
+from layoutflow.model import Pipeline, Source
 
 REBUILD_ADVICE = "Run once with --rebuild (in Airflow, the rebuild Param), or undo the change."
+PERIOD_KEY = "source.period"
 
+_NOT_OF_SOURCE_ROWS = {"path", "optional", "optional_columns", "lookback", "wait"}
 _NOT_OF_ROWS: dict[str, Any] = {
     **dict.fromkeys(("audit", "spark", "max_rejected", "vacuum", "incremental"), True),
     "layout": {"partition_limit", "file_limit"},
@@ -28,7 +31,7 @@ def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
     parts = table.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_OF_ROWS) | {"timezone": pipeline.timezone}
     if source := pipeline.sources.get(table.input[0]):
         parts["source"] = source.model_dump(
-            mode="json", exclude_defaults=True, exclude={"path", "optional", "lookback", "wait", "columns"}
+            mode="json", exclude_defaults=True, exclude={*_NOT_OF_SOURCE_ROWS, "columns"}
         )
         for position, (name, kind) in enumerate(source.columns.items()):
             parts["source"][f"columns.{name}"] = kind if source.header else [position, kind]
@@ -40,7 +43,14 @@ def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
     for key, value in parts.items():
         members = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         flat |= {name: json.dumps(item) for name, item in members.items()}
-    return flat
+    return flat | ({PERIOD_KEY: _period(source)} if source and source.is_dated and table.takes_batches else {})
+
+
+def _period(source: Source) -> str:
+    """How much time one delivery covers."""
+    later = {"day": date(2024, 1, 10), "week": date(2024, 1, 16), "month": date(2024, 2, 9)}
+    path = source.path_on(date(2024, 1, 9))
+    return next((period for period, day in later.items() if source.path_on(day) != path), "year")
 
 
 def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> None:

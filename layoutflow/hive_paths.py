@@ -9,7 +9,8 @@ from layoutflow.errors import DataError
 NULL_VALUE = "__HIVE_DEFAULT_PARTITION__"
 MAX_FOLDER_NAME_BYTES = 255
 
-_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]""")
+# Spark's characters, and the ending by which it takes a folder for an unfinished copy.
+_ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]|\.(?=_COPYING_$)""")
 _BUCKET_FILE = re.compile(r"part-\d+-[^/]*_(\d{5})\.c\d+[^/]*$")
 
 

@@ -1,5 +1,6 @@
 """What a step reads, pinned to what was there when its run was planned."""
 
+import hashlib
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from datetime import date
@@ -23,7 +24,9 @@ class FileInput:
 
     @property
     def fingerprint(self) -> str:
-        return ",".join(delivery.fingerprint for delivery in self.deliveries.values())
+        """With the path, since another day's or folder's files can look alike."""
+        described = [(delivery.pattern, delivery.fingerprint) for delivery in self.deliveries.values()]
+        return hashlib.sha256(ascii(described).encode()).hexdigest()[:24]
 
     @property
     def byte_count(self) -> int:
@@ -71,7 +74,12 @@ class TableInput:
         return sum(writer.batches[key].rows for writer in self.state.writers.values() for key in self.batches)
 
     def has_changed(self, pipeline: Pipeline) -> bool:
-        return self.description.format == "parquet" and Journal(self.path).has_moved(self.state)
+        """Files never change, so a later commit matters only if it has removed one of these."""
+        journal = Journal(self.path)
+        if self.description.format != "parquet" or not journal.has_moved(self.state):
+            return False
+        # Spark reads a bucketed table by its folder, new files included.
+        return bool(self.description.layout.buckets) or not set(self.files) <= set(journal.open().files)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,9 @@ class Journal:
         """The table's state, once every pending commit is finished. Two reads, unless one is."""
         path = f"{self.folder}/state.json"
         content = self._read(path)
-        state = TableState() if content is None else parse_stored(TableState, content, path)
+        return self._caught_up(TableState() if content is None else parse_stored(TableState, content, path))
+
+    def _caught_up(self, state: TableState) -> TableState:
         # state.json is the done mark. A slow writer may set it back, so records after it can be old ones.
         while record := self.record(state.version + 1):
             state = self._finish(state, record)
@@ -38,7 +40,8 @@ class Journal:
         if not self.storage.create(self._record_path(state.version + 1), record.model_dump_json().encode()):
             raise ConflictError(f"{self.table_path}: another writer committed first.")
         committed = self._finish(state, record)
-        self.open()
+        # If this writer was slow, it has just set state.json back, and its copies may have outlived their removal.
+        self._caught_up(committed)
         return committed
 
     def claim(self) -> None:
@@ -60,7 +63,7 @@ class Journal:
 
     def _finish(self, state: TableState, record: Record) -> TableState:
         after = state.after(record)
-        if after.description or not self._is_overtaken(record):
+        if after.description or not self._is_overtaken(after, record):
             self._apply(after, record)
         self.storage.write(f"{self.folder}/state.json", after.model_dump_json().encode())
         self.storage.delete_folder(self.staged_path(record.staging))
@@ -72,7 +75,7 @@ class Journal:
         leaving = [f"{warehouse}/{path}" for path in record.side_remove]
         if record.moves_files:
             arriving += [f"{self.table_path}/{file.path}" for file in record.add]
-            leaving += [f"{self.table_path}/{path}" for path in record.remove]
+            leaving += self._originals(after, record)
 
         def publish(path: str) -> bool:
             return storage.move(self.staged_path(record.staging, path), path) or self._exists(path)
@@ -88,14 +91,23 @@ class Journal:
                 f"No old file has been removed. Restore {self.staged_path(record.staging)}, or delete "
                 f"{self._record_path(after.version)} and the files that it adds."
             )
-        storage.sync({storage_paths.parent(path) for path in arriving})
+        storage.sync({self.table_path, *map(storage_paths.parent, arriving)})
         storage.each(storage.delete, leaving)
-        for folder in {storage_paths.parent(path) for path in leaving}:
+        left = set(map(storage_paths.parent, leaving))
+        storage.sync(left)
+        for folder in left:
             storage.drop_empty_folders(folder, self.table_path)
 
-    def _is_overtaken(self, record: Record) -> bool:
+    def _originals(self, after: TableState, record: Record) -> list[str]:
+        """The files to remove. Unlike ours, another job's names can be in use again, for newer rows."""
+        paths = [f"{self.table_path}/{path}" for path in record.remove]
+        if after.description or not (recorded := self.storage.info(self._record_path(after.version))):
+            return paths
+        found = self.storage.each(self.storage.info, paths)
+        return [file.path for file in found if file and file.modified <= recorded.modified]
+
+    def _is_overtaken(self, after: TableState, record: Record) -> bool:
         """Whether another job replaced the files of a compaction that has not begun to publish."""
-        originals = [f"{self.table_path}/{path}" for path in record.remove]
         staged = [self.staged_path(record.staging, file.path) for file in record.add]
         # In this order: whoever applies the record moves every staged file before removing any original.
-        return not all(self.storage.each(self._exists, originals)) and all(self.storage.each(self._exists, staged))
+        return len(self._originals(after, record)) < len(record.remove) and all(self.storage.each(self._exists, staged))

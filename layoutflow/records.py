@@ -38,6 +38,8 @@ class Writer(Stored):
     """What one step of one pipeline has put into the table."""
 
     definition: Mapping[str, str] = {}
+    defined_in: int = 0
+    """The commit that last changed the definition."""
     scope: Scope = {}
     consumed: Mapping[str, str] = {}
     """Each input's fingerprint; for a table, its id and commit."""
@@ -45,6 +47,10 @@ class Writer(Stored):
     """The newest day that it was run for."""
     batches: Mapping[str, Batch] = {}
     delta_transaction: int | None = None
+
+    def is_defined_as(self, definition: Mapping[str, str]) -> bool:
+        """Order counts, since it is the columns' order."""
+        return list(self.definition.items()) == list(definition.items())
 
 
 class Record(Stored):
@@ -96,11 +102,13 @@ class TableState(Stored):
         # Another job's table changes behind our back, so its files are not tracked.
         update: dict[str, object] = {"version": version, "files": files if description else ()}
         if record.writer_name:
-            earlier = {} if record.forgets_batches else self.writers.get(record.writer_name, Writer()).batches
+            before = self.writers.get(record.writer_name, Writer())
+            earlier = {} if record.forgets_batches else before.batches
             written = {
                 key: batch.model_copy(update={"version": version}) for key, batch in record.writer.batches.items()
             }
-            writer = record.writer.model_copy(update={"batches": {**earlier, **written}})
+            defined_in = before.defined_in if before.is_defined_as(record.writer.definition) else version
+            writer = record.writer.model_copy(update={"batches": {**earlier, **written}, "defined_in": defined_in})
             update |= {
                 "data_version": version,
                 "description": description,

@@ -26,7 +26,10 @@ class Staging:
         self.is_needed_by_record = False
 
     def __enter__(self) -> Self:
+        # Before writing: what earlier tries left may be what fills the disk.
+        self._sweep()
         self._beat()
+        self._storage.require_exclusive_create(f"{self.path}/heartbeat")
         self._heart.start()
         return self
 
@@ -37,15 +40,14 @@ class Staging:
             self._storage.delete_folder(self.path)
 
     def commit(self, record: Record) -> TableState:
+        self._storage.sync([*(self.journal.staged_path(self.name, path) for path in record.side_add), self.path])
         # From here a failure may leave a record behind, and whoever finishes it needs the staged files.
         self.is_needed_by_record = True
         try:
-            committed = self.journal.commit(self.state, record)
+            return self.journal.commit(self.state, record)
         except ConflictError:
             self.is_needed_by_record = False
             raise
-        sweep(self.journal, committed)
-        return committed
 
     @property
     def folds_case(self) -> bool:
@@ -59,14 +61,20 @@ class Staging:
             with suppress(Exception):  # A missed beat harms nothing; the write itself reports storage trouble.
                 self._beat()
 
+    def _sweep(self) -> None:
+        """Removes silent folders, once their commit number is taken, so that no record can ever name them."""
+        can_still_commit = False
+        for name in self._storage.children(f"{self.journal.folder}/staging"):
+            version, folder = name.partition("-")[0], self.journal.staged_path(name)
+            if version.isdigit() and self._is_silent(folder):
+                if int(version) <= self.state.version:
+                    self._storage.delete_folder(folder)
+                can_still_commit |= int(version) == self.state.version + 1
+        if can_still_commit:
+            # Its writer may only be asleep. An empty commit takes its number, and the next try sweeps it.
+            self.journal.commit(self.state, Record(staging=self.name))
+            raise ConflictError(f"{self.journal.table_path}: an abandoned write had to be closed first.")
 
-def sweep(journal: Journal, state: TableState) -> None:
-    """Removes folders that are silent and whose commit number is taken, so that no record can ever name them."""
-    storage = journal.storage
-    for name in storage.children(f"{journal.folder}/staging"):
-        version = name.partition("-")[0]
-        if version.isdigit() and int(version) <= state.version:
-            folder = journal.staged_path(name)
-            last_sign = max((file.modified for file in storage.walk(folder)), default=None)
-            if last_sign is not None and time.time() - last_sign > ABANDONED_AFTER_SECONDS:
-                storage.delete_folder(folder)
+    def _is_silent(self, folder: str) -> bool:
+        last_sign = max((file.modified for file in self._storage.walk(folder)), default=None)
+        return last_sign is not None and time.time() - last_sign > ABANDONED_AFTER_SECONDS

@@ -93,6 +93,9 @@ class TableStorage(Storage):
         """Writes `path` whole, unless it exists: then returns False."""
         raise NotImplementedError
 
+    def require_exclusive_create(self, existing: str) -> None:
+        """Raises if this store would let `create` replace that empty file."""
+
     def move(self, source: str, target: str) -> bool:
         """Returns False if `source` is gone."""
         raise NotImplementedError
@@ -133,6 +136,11 @@ class LocalStorage(TableStorage):
                     with suppress(FileNotFoundError):
                         status = entry.stat()
                         yield FileInfo(entry.path, status.st_size, status.st_mtime)
+
+    def children(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return os.listdir(folder)
+        return []
 
     def write(self, path: str, content: bytes) -> None:
         self._place(path, content, os.replace)

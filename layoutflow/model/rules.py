@@ -117,6 +117,8 @@ def _incremental_problems(table: Table) -> Problems:
         )
     if any(join.how in ("right", "full") for join in table.join):
         yield ("join",), "Right and full joins need the whole left side. Use mode: replace, or how: left."
+    if any(join.table == table.input[0] for join in table.join):
+        yield ("join",), f"With {table.mode}, a join to the input itself would see only part of it. Use mode: replace."
     if table.takes_batches and table.aggregate:
         yield ("aggregate",), "Late rows would give a group two rows. Use mode: replace_partitions."
     if table.mode == "append":

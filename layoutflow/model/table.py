@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from math import nextafter
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
@@ -44,7 +45,10 @@ class Merge(Settings):
 
 
 def _count_or_share(value: Any) -> Any:
-    return float(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else value
+    if not (isinstance(value, str) and value.endswith("%")):
+        return value
+    # From 1 up the number is a count, so 100% must stay just under it.
+    return min(float(value[:-1]) / 100, nextafter(1, 0))
 
 
 class Table(Settings):
@@ -67,7 +71,7 @@ class Table(Settings):
     vacuum: Duration | None = None
     """Delete Delta's dead files once they are this old."""
     max_rejected: Annotated[float, BeforeValidator(_count_or_share), WithJsonSchema({"type": ["number", "string"]})] = (
-        Field(0, ge=0)
+        Field(default=0, ge=0)
     )
     """Rows that a batch may lose to the rejects table: a count, or a share such as 1%."""
     audit: AuditLimits = Field(default_factory=AuditLimits)

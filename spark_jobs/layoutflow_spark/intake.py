@@ -91,7 +91,7 @@ class Intake:
         allowed = self.change.table.max_rejected
         for batch, rejected in tally.rejected.items():
             read = tally.read[batch] or tally.read.total()
-            if rejected > (allowed * read if allowed < 1 else allowed):
+            if rejected > (round(allowed * read, 3) if allowed < 1 else allowed):
                 raise DataError(
                     f"{rejected:,} of {read:,} rows of {name} were rejected; max_rejected is {allowed:g}. Nothing was "
                     "published. Correct them, or raise max_rejected to send them to the rejects table.\n  "

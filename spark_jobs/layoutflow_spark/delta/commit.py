@@ -9,7 +9,7 @@ from layoutflow.errors import ConflictError, TransientError
 from layoutflow.journal import Journal
 from layoutflow.modes import Change
 from layoutflow.records import Record, TableState
-from layoutflow.staging import Staging, sweep
+from layoutflow.staging import Staging
 from layoutflow.storage_paths import parent
 from layoutflow.table_view import TableView, pending_path, record_delta_commit
 from layoutflow_spark.delta.transaction import Transaction
@@ -27,11 +27,11 @@ def publish_change(
 ) -> TableState:
     """The record is stored first, under a mark that the Delta commit carries, so the next run can finish it."""
     target, journal, mark = change.target, change.target.journal, secrets.randbits(62)
-    assert record.description
     record = record.model_copy(update={"writer": record.writer.model_copy(update={"delta_transaction": mark})})
     planned_mark = target.delta.transaction(change.writer_name) if target.delta else None
     if target.delta is None:
         journal.claim()
+    assert record.description
     transaction = Transaction(engine.spark, target.path)
     if change.replaces_all:
         transaction.own_everything(target.delta.version if target.delta else -1)
@@ -48,9 +48,7 @@ def publish_change(
         staging.is_needed_by_record = False
         journal.storage.delete(pending_path(journal, mark))
         raise
-    state = record_delta_commit(journal, record, change.previous.delta_transaction)
-    sweep(journal, state)
-    return state
+    return record_delta_commit(journal, record, change.previous.delta_transaction)
 
 
 def publish_compaction(

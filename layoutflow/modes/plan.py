@@ -1,0 +1,71 @@
+"""From a step and a day to a change."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date
+
+from layoutflow.definition import definition_of
+from layoutflow.errors import MissingInputError
+from layoutflow.inputs import Input, whole_input
+from layoutflow.model import Pipeline
+from layoutflow.modes.batches import changed_deliveries, plan_batches, require_deliveries_held
+from layoutflow.modes.change import Change, NothingToDo, writer_name
+from layoutflow.modes.ownership import require_ownership, require_same_definition
+from layoutflow.modes.partitions import plan_partitions
+from layoutflow.records import WHOLE_INPUT
+from layoutflow.table_view import open_table
+
+
+def plan_change(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: Mapping[str, str] = {}) -> Change:
+    """Raises NothingToDo. `moved` gives tables other paths, for a dry run."""
+    table, path = pipeline.tables[step], pipeline.path_of(step)
+    # The table is opened before its input is listed: a commit made since then makes this plan lose.
+    target = open_table(moved.get(path, path), writer_name(pipeline, step))
+    change = Change(
+        pipeline, step, table, day, target, definition_of(pipeline, step), rebuild or table.write_mode == "replace"
+    )
+    require_ownership(change)
+    require_same_definition(change, rebuild)
+    if rebuild and change.dated_source:
+        require_deliveries_held(change)
+    if not _holds_newer_day(change):
+        return _plan(change, rebuild, moved)
+    # A backfill may have changed the tables that this one reads, so it follows them as of its own day.
+    newest = change.previous.day
+    try:
+        return _plan(replace(change, day=date.fromisoformat(newest)), rebuild, moved)
+    except (NothingToDo, MissingInputError):
+        if rebuild:
+            raise
+        raise change.nothing(f"it holds {newest}, and an older day never replaces a newer") from None
+
+
+def _holds_newer_day(change: Change) -> bool:
+    sources = change.pipeline.sources
+    depends_on_day = change.sql_uses_day or any(
+        sources[name].is_dated for name in change.table.reads if name in sources
+    )
+    return depends_on_day and not change.table.takes_batches and str(change.day) < change.previous.day
+
+
+def _plan(change: Change, rebuild: bool, moved: Mapping[str, str]) -> Change:
+    table = change.table
+    is_by_day = table.takes_batches and change.dated_source
+    main = changed_deliveries(change) if is_by_day else _read(change, table.input[0], moved)
+    change = replace(change, inputs={main.name: main} | {name: _read(change, name, moved) for name in table.reads[1:]})
+    if table.takes_batches:
+        return plan_batches(change)
+    if not (rebuild or change.is_redefined) and change.consumed == change.previous.consumed:
+        raise change.nothing("its inputs and definition are unchanged")
+    change = replace(change, batches={WHOLE_INPUT: main.fingerprint})
+    return change if table.write_mode == "replace" else plan_partitions(change)
+
+
+def _read(change: Change, name: str, moved: Mapping[str, str]) -> Input:
+    pipeline, path = change.pipeline, change.pipeline.path_of(name)
+    try:
+        return whole_input(pipeline, name, change.day, moved.get(path, path))
+    except MissingInputError:
+        if name in pipeline.sources and pipeline.sources[name].optional:
+            raise change.nothing(f"{name} is optional and absent") from None
+        raise

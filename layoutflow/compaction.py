@@ -67,6 +67,7 @@ def plan_compaction(path: str, step: Compaction, scope: Scope | None = None) -> 
     table = open_table(path)
     layout = _layout_to_keep(table, step)
     listed: dict[str, FileInfo] = {}
+    partitions: Mapping[str, Sequence[DataFile]]
     if table.delta:
         partitions = _within(list_delta(table.delta, {}), table.delta, scope or {})
     elif table.state.description:

@@ -8,6 +8,8 @@ import psutil
 from layoutflow import jars
 from layoutflow.delta_log import is_delta
 from layoutflow.job import Job
+from layoutflow.log_store import LOG_STORE_CLASS, LOG_STORE_SETTING
+from layoutflow.s3_settings import s3_endpoint, s3_place, s3_region
 from layoutflow.sizes import MIB
 from layoutflow.storage_paths import scheme_of
 
@@ -24,8 +26,17 @@ DEFAULTS = {
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # Delta's parser drops the arguments of a query, which this binds after parsing instead.
+    "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
     "spark.databricks.delta.snapshotPartitions": "2",
 }
+
+# Hadoop's own list ends with the instance's role, and misses the profiles and web identities that Python finds.
+_S3_KEY_SOURCES = (
+    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
+    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+)
 
 
 def local_conf() -> dict[str, str]:
@@ -37,17 +48,26 @@ def local_conf() -> dict[str, str]:
         "spark.ui.enabled": "false",
         "spark.python.daemon.module": "layoutflow_spark.worker_daemon",
         "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": "8",
     }
 
 
 def s3_conf() -> dict[str, str]:
     """Keys are not here: Spark takes them from the AWS_ variables."""
-    from layoutflow.s3 import s3_endpoint, s3_region
-
-    conf = {"spark.hadoop.fs.s3a.endpoint.region": s3_region()}
+    conf = {
+        "spark.hadoop.fs.s3a.endpoint.region": s3_region(),
+        "spark.hadoop.fs.s3a.aws.credentials.provider": ",".join(_S3_KEY_SOURCES),
+    }
     if endpoint := s3_endpoint():
         conf |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
     return conf
+
+
+def remote_driver_conf() -> dict[str, str]:
+    """For cluster mode. Keys stay here, since these settings show in the cluster's UI: that driver uses its own."""
+    variables = {"LC_ALL": "C.UTF-8", "TZ": "UTC", **s3_place()}
+    managers = ("yarn.appMasterEnv", "kubernetes.driverEnv")
+    return {f"spark.{manager}.{name}": value for manager in managers for name, value in variables.items()}
 
 
 def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
@@ -63,7 +83,7 @@ def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
         conf |= DELTA
     if any(scheme_of(pipeline.path_of(name)) == "s3" for name in names):
         packages.append(jars.hadoop_aws())
-        conf |= s3_conf()
+        conf |= s3_conf() | ({LOG_STORE_SETTING: LOG_STORE_CLASS} if jars.DELTA in packages else {})
     return packages, conf
 
 

@@ -3,7 +3,7 @@
 from layoutflow.model.layout import AuditLimits, Distribute, Layout
 from layoutflow.model.pipeline import AirflowSettings, Compaction, Pipeline
 from layoutflow.model.source import Source
-from layoutflow.model.table import Merge, SparkSettings, Table
+from layoutflow.model.table import Merge, Metastore, SparkSettings, Table
 from layoutflow.model.transforms import Aggregate, Clean, Dedupe, Join
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Join",
     "Layout",
     "Merge",
+    "Metastore",
     "Pipeline",
     "Source",
     "SparkSettings",

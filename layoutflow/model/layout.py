@@ -23,18 +23,18 @@ class Distribute(Settings):
 class Layout(Settings):
     partition_by: Names = ()
     bucket_by: Names = ()
-    buckets: int | None = Field(None, ge=1, le=99_999)
+    buckets: int | None = Field(default=None, ge=1, le=99_999)
     sort_by: Names = ()
     cluster_by: Names = ()
     """Delta liquid clustering."""
     zorder_by: Names = ()
     target_file_size: FileSize = DEFAULT_TARGET_FILE_BYTES
     compression: Literal["snappy", "zstd", "gzip", "lz4", "none"] = "snappy"
-    max_rows_per_file: int | None = Field(None, ge=1)
+    max_rows_per_file: int | None = Field(default=None, ge=1)
     distribute: Distribute | None = None
-    partition_limit: int = Field(10_000, ge=1)
+    partition_limit: int = Field(default=10_000, ge=1)
     """A run that would write more partitions is refused."""
-    file_limit: int = Field(100_000, ge=1)
+    file_limit: int = Field(default=100_000, ge=1)
     """A run that would write more files is refused."""
 
     @property
@@ -75,10 +75,10 @@ class Layout(Settings):
 
 
 class AuditLimits(Settings):
-    max_files: int | None = Field(None, ge=0)
-    max_files_per_partition: int | None = Field(None, ge=1)
-    min_rows: int | None = Field(None, ge=0)
-    max_file_growth: float | None = Field(None, gt=0)
+    max_files: int | None = Field(default=None, ge=0)
+    max_files_per_partition: int | None = Field(default=None, ge=1)
+    min_rows: int | None = Field(default=None, ge=0)
+    max_file_growth: float | None = Field(default=None, gt=0)
     """The file count may be at most this many times that of the audit before."""
     warn: Names = ()
     """Codes of findings that warn instead of failing."""

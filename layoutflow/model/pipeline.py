@@ -51,13 +51,13 @@ def _time_zone(name: str) -> str:
 class AirflowSettings(Settings):
     owner: str = "layoutflow"
     tags: Names = ()
-    retries: int = Field(2, ge=0)
+    retries: int = Field(default=2, ge=0)
     retry_delay: Duration = timedelta(minutes=2)
     timeout: Duration = timedelta(hours=4)
     """For each task."""
     pool: str | None = None
     catchup: bool = False
-    max_active_runs: int = Field(1, ge=1)
+    max_active_runs: int = Field(default=1, ge=1)
     at: time = time(0, 0)
     """The time of day at which a daily run for the day before starts."""
     on_failure: FunctionName | None = None

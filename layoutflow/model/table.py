@@ -18,6 +18,12 @@ Format = Literal["parquet", "delta"]
 Scope = Mapping[str, Names]
 
 
+class Metastore(Settings):
+    uri: str
+    """Like thrift://host:9083. Empty: nothing is registered."""
+    database: str = "default"
+
+
 class SparkSettings(Settings):
     connection: str | None = None
     """The Airflow Spark connection. None: `master`, or else local Spark."""
@@ -25,6 +31,8 @@ class SparkSettings(Settings):
     deploy_mode: Literal["client", "cluster"] | None = None
     storage_connection: str | None = None
     """The Airflow connection that holds the S3 endpoint and keys. None: the environment."""
+    metastore: Metastore | None = None
+    """The Hive metastore in which tables are registered after each commit."""
     broadcast_threshold: Size | None = None
     """A join's right side is broadcast up to this size; 0 turns that off."""
     packages: Names = ()

@@ -3,7 +3,7 @@
 import uuid
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from math import ceil
 from typing import Literal, NamedTuple, Protocol
@@ -123,7 +123,7 @@ class TableScan:
         pieces = [(file, index, count) for file, count in zip(files, counts, strict=True) for index in range(count)]
         costs = [file.bytes / count + OPENING_COST_BYTES for file, _, count in pieces]
         runs = sorted(pack(costs, parallelism, 8 * MIB, TASK_BYTES), key=lambda run: run.start)
-        return [TableScan(**vars(self) | {"pieces": pieces[run.start : run.stop]}) for run in runs]
+        return [replace(self, pieces=pieces[run.start : run.stop]) for run in runs]
 
     def rows(self, tally: Tally) -> Iterator[Rows]:
         for file, index, count in self.pieces:

@@ -4,7 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from datetime import date
-from typing import Literal
+from typing import Any, Literal
 
 from layoutflow.audit.rules import finding
 from layoutflow.compaction import plan_compaction
@@ -52,7 +52,7 @@ def run_step(engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | N
         remedy = f"See them in {job.pipeline.path_of(step)}{REJECTS_SUFFIX}."
         findings += (finding("rejected_rows", f"{rejected:,} row(s) were rejected.", rejected, 0, remedy),)
     kind: Literal["planned", "committed"] = "planned" if dry_run else "committed"
-    details = dict(outcome) | {"findings": findings}
+    details: dict[str, Any] = dict(outcome) | {"findings": findings}
     return RunReport(
         token=job.token,
         step=step,

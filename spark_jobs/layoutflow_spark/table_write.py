@@ -1,7 +1,7 @@
 """Writes one change: input, transform, layout, check, commit."""
 
 import pickle
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,7 +12,7 @@ from layoutflow.inputs import DeltaInput, FileInput, TableInput
 from layoutflow.modes import Change
 from layoutflow.replacement import Replacement, plan_replacement
 from layoutflow.results import Outcome, QueryPlan, RowCounts
-from layoutflow.s3 import s3_environment
+from layoutflow.s3_settings import s3_environment
 from layoutflow.staging import Staging
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.intake import Intake
@@ -130,7 +130,7 @@ def _transformed_rows(intake: Intake, staging: str) -> NewRows:
     )
     is_small = intake.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
     if is_small and not can_grow and intake.tally.read.total() <= COLLECTED_ROWS:
-        spill = spill_rows(spec, map(Rows, frame._collect_as_arrow()), Spill())  # type: ignore[attr-defined]
+        spill = spill_rows(spec, map(Rows, frame._collect_as_arrow()), Spill())  # type: ignore[operator]
     else:
         frame, spill = spill_on_executors(frame, spec)
     query = executed_plan(frame)
@@ -139,13 +139,15 @@ def _transformed_rows(intake: Intake, staging: str) -> NewRows:
 
 
 def spill_on_executors(frame: "DataFrame", spec: WriteSpec) -> tuple["DataFrame", Spill]:
-    environment = s3_environment()
+    environment, names = s3_environment(), frame.columns
 
-    def task(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         with on_executor(environment):
-            yield pa.record_batch({"spill": [pickle.dumps(spill_rows(spec, map(Rows, batches), Spill()))]})
+            spill = spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
+            yield pa.record_batch({"spill": [pickle.dumps(spill)]})
 
-    results = frame.mapInArrow(task, "spill binary")
+    # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
+    results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "spill binary")
     with errors_from_executors():
         return results, Spill.of(pickle.loads(row[0]) for row in results.collect())
 

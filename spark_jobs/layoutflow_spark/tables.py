@@ -11,6 +11,7 @@ from pyspark.sql import functions as F
 from layoutflow import storage_paths
 from layoutflow.column_types import quote_name, to_ddl
 from layoutflow.data_file import BATCH_COLUMN
+from layoutflow.delta_log import DeltaSnapshot
 from layoutflow.errors import SetupError, TableError
 from layoutflow.hive_paths import partition_values
 from layoutflow.inputs import TableInput, table_input
@@ -26,7 +27,9 @@ def read_table(spark: SparkSession, path: str | Path) -> DataFrame:
 def table_frame(spark: SparkSession, table: TableInput) -> DataFrame:
     description = table.description
     if description.format == "delta":
-        frame = spark.read.format("delta").load(storage_paths.for_spark(table.path))
+        # Pinned, or each action on the frame would see the newest commit.
+        reader = spark.read.format("delta").option("versionAsOf", DeltaSnapshot(table.path).version)
+        frame = reader.load(storage_paths.for_spark(table.path))
     elif description.layout.buckets:
         frame = _bucketed(spark, table)
     else:
@@ -67,6 +70,7 @@ def bucketed_table_ddl(name: str, table: TableInput) -> str:
     buckets = f"{clause('CLUSTERED BY', layout.bucket_by)} {clause('SORTED BY', layout.row_order)} INTO {layout.buckets} BUCKETS"
     return (
         f"CREATE TABLE IF NOT EXISTS {name} ({to_ddl(table.description.columns)}) USING parquet "
+        "OPTIONS (__globPaths__ 'false') "
         f"{clause('PARTITIONED BY', layout.partition_by)} {buckets if layout.buckets else ''} "
         f"LOCATION {string_literal(storage_paths.for_spark(table.path))}"
     )

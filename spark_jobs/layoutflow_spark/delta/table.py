@@ -34,13 +34,14 @@ def write_delta(engine: Engine, change: Change, staging: Staging) -> Outcome:
 def _keep_up(engine: Engine, change: Change, outcome: Outcome) -> None:
     layout, path = change.table.layout, change.target.path
     written = open_table(path)
-    assert written.delta
     stored = change.target.state.description
-    if layout.cluster_by != (stored.layout.cluster_by if stored and written.delta.is_clustered else ()):
+    if layout.cluster_by != (
+        stored.layout.cluster_by if stored and written.delta and written.delta.is_clustered else ()
+    ):
         columns = f"({', '.join(map(quote_name, layout.cluster_by))})" if layout.cluster_by else "NONE"
         engine.spark.sql(f"ALTER TABLE {table_name(path)} CLUSTER BY {columns}")
         written = open_table(path)
-        assert written.delta
+    assert written.delta
     is_first_load = change.replaces_all or not change.previous.batches
     if change.table.merge and not (is_first_load and (layout.zorder_by or layout.cluster_by)):
         compact(engine, plan_compaction(path, Compaction(path=path), change.table.scope))

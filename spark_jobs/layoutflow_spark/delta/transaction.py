@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 from urllib.parse import quote, unquote
 
 from pyspark.sql import DataFrame, SparkSession
@@ -40,7 +40,7 @@ def table_name(path: str) -> str:
 class Transaction:
     def __init__(self, spark: SparkSession, path: str) -> None:
         self._spark, self._path = spark, path
-        self._jvm: Any = spark._jvm
+        self._jvm = cast(Any, spark._jvm)
         self._delta = self._jvm.org.apache.spark.sql.delta
         self._transaction = self._delta.DeltaLog.forTable(spark._jsparkSession, for_spark(path)).startTransaction()
         self._actions: list[dict[str, Any]] = []

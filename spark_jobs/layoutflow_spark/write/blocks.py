@@ -2,7 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from layoutflow.sizes import KIB, MIB
 from layoutflow.storage import storage_for
 from layoutflow_spark.write.spec import WriteSpec
 
+READS_IN_FLIGHT = 8
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
 _READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
@@ -56,10 +57,15 @@ class SpillFile:
 
 
 def read_blocks(staging: str, blocks: Sequence[Block]) -> Iterator[pa.RecordBatch]:
+    """In their order. On an object store, each block is a request, so several are under way at once."""
     storage = storage_for(staging)
-    for name, neighbours in groupby(blocks, key=lambda block: block.file):
-        with storage.open(f"{staging}/{name}") as file:
-            for block in neighbours:
-                yield pa.ipc.open_stream(
-                    file.read_at(block.length, block.offset), options=_READ_OPTIONS
-                ).read_next_batch()
+
+    @lru_cache(maxsize=READS_IN_FLIGHT)
+    def opened(name: str) -> pa.NativeFile:
+        return storage.open(f"{staging}/{name}")
+
+    def read(block: Block) -> pa.RecordBatch:
+        content = opened(block.file).read_at(block.length, block.offset)
+        return pa.ipc.open_stream(content, options=_READ_OPTIONS).read_next_batch()
+
+    return storage.ahead(read, blocks, READS_IN_FLIGHT)

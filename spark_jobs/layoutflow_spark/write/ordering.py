@@ -12,7 +12,8 @@ from layoutflow_spark.write.spec import WriteSpec
 
 def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.uint64]:
     """Stable, so that two tasks which share a range agree on where it is cut."""
-    columns, keys = {}, []
+    columns = {}
+    keys: list[tuple[str, str, str]] = []
     for name in spec.row_order:
         column = rows[name]
         if pa.types.is_dictionary(column.type):

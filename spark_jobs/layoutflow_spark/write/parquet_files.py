@@ -2,7 +2,9 @@
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
+from datetime import date
 from functools import lru_cache
+from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -22,6 +24,7 @@ from layoutflow_spark.write.spec import WriteSpec
 
 ROW_GROUP_BYTES = 128 * MIB
 ROW_GROUP_ROWS = 1 << 20
+MAX_GROUPS_AT_ONCE = 16
 _DICTIONARY_SAMPLE_ROWS = 4096
 
 
@@ -61,6 +64,11 @@ class _Segments:
         return rows, pa.array(sort_order(rows, self._spec)) if self._spec.row_order else None
 
     def rows(self, pieces: Sequence[Piece]) -> Iterator[pa.RecordBatch]:
+        if not self._spec.row_order and len(pieces) > 1:
+            # Without an order each segment is one block, and blocks that are asked for together are read ahead.
+            blocks = read_blocks(self._spec.staging, [block for piece in pieces for block in piece.segment])
+            yield from (rows.slice(start, stop - start) for rows, (_, start, stop) in zip(blocks, pieces, strict=True))
+            return
         for segment, start, stop in pieces:
             rows, order = self._load(segment)
             yield rows.slice(start, stop - start) if order is None else rows.take(order[start:stop])
@@ -77,16 +85,25 @@ def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile]) -> list[int
 
 
 def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedFile]:
-    segments = _Segments(spec)
-    staged = [_write_file(file, segments, spec) for file in planned]
-    table_storage_for(spec.staging).sync(f"{spec.staging}/{done.file.path.rpartition('/')[2]}" for done in staged)
+    def write_group(files: Sequence[PlannedFile]) -> list[StagedFile]:
+        segments = _Segments(spec)
+        return [_write_file(file, segments, spec) for file in files]
+
+    storage = table_storage_for(spec.staging)
+    groups = [list(files) for _, files in groupby(planned, key=lambda file: (file.folder, file.slot))]
+    # On an object store, small files take the time of their requests: as many are written at once as memory allows.
+    largest = max((sum(file.raw_bytes for file in files) for files in groups), default=0)
+    at_once = min(MAX_GROUPS_AT_ONCE, int(ROW_GROUP_BYTES / (largest + 1)))
+    staged = [done for files in storage.ahead(write_group, groups, at_once) for done in files]
+    storage.sync(f"{spec.staging}/{done.file.path.rpartition('/')[2]}" for done in staged)
     return staged
 
 
 def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> StagedFile:
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
     name = file_name(planned.number, uuid.uuid4().hex, planned.slot if spec.buckets else None, spec.style.compression)
-    path, storage, days = f"{spec.staging}/{name}", table_storage_for(spec.staging), set()
+    path, storage = f"{spec.staging}/{name}", table_storage_for(spec.staging)
+    days: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:
         for rows in segments.rows(planned.pieces):

@@ -1,0 +1,1 @@
+"""Speed and layout quality, beside stock recipes. Run with `make bench`."""

@@ -1,0 +1,34 @@
+"""python -m benchmarks [CASE ...] [--rounds N] prints each case's table as Markdown."""
+
+import argparse
+import os
+
+from benchmarks import costs, layouts, merges, writes
+from benchmarks.harness import WORK, print_table
+from layoutflow.jars import DELTA
+from layoutflow.warm_up import OFF_VARIABLE, warm_up
+
+CASES = {
+    case.__name__: case
+    for case in (
+        *(writes.partitioned, writes.gzip_csv, writes.other_shapes, writes.small_step, writes.large_transform),
+        *(writes.bucketed, writes.compaction, writes.scale),
+        *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
+        *(costs.reading, costs.planning, costs.history, costs.audit),
+    )
+}
+
+parser = argparse.ArgumentParser(prog="make bench ARGS=")
+parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+parser.add_argument("--rounds", type=int, default=3)
+arguments = parser.parse_args()
+if unknown := set(arguments.cases) - CASES.keys():
+    parser.error(f"no such case: {', '.join(unknown)}")
+
+os.environ[OFF_VARIABLE] = "1"
+WORK.mkdir(parents=True, exist_ok=True)
+warm_up()
+warm_up([DELTA])
+for name in arguments.cases or CASES:
+    print(f"\n### {name}: {CASES[name].__doc__}")
+    print_table(CASES[name](arguments.rounds))

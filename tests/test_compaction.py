@@ -1,0 +1,180 @@
+import datetime as dt
+from decimal import Decimal
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from typer.testing import CliRunner
+
+from layoutflow.cli import app
+from layoutflow.errors import TableError
+from layoutflow.journal import Journal
+from layoutflow_spark import compact
+from layoutflow_spark.write import parquet_files
+from layoutflow_spark.write.checksum import checksum
+from tests.awkward_values import AWKWARD
+
+
+@pytest.fixture
+def lake(project):
+    project.declare("compact: {tidy: {path: warehouse/t, target_file_size: 64KiB}}")
+
+    def put(name, rows, **options):
+        path = project.warehouse / "t" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        pq.write_table(pa.table(rows), path, **options)
+        return path
+
+    project.put = put
+    return project
+
+
+def test_only_failing_partitions_are_rewritten_and_only_once(lake):
+    random = np.random.default_rng(0)
+    for number in range(30):
+        lake.put(f"day=01/k=a%2Fb/{number}.parquet", {"v": random.integers(0, 1 << 60, 20)})
+    lake.put("day=02/k=x/giant.parquet", {"v": random.integers(0, 1 << 60, 40_000)})
+    fine = lake.put("day=03/k=x/fine.parquet", {"v": [1]})
+    before = lake.rows("t")
+    report = lake.run()["tidy"]
+    assert (report.write.removed_files, report.write.partitions, report.rows.read) == (31, 2, 40_600)
+    assert [file.parent.relative_to(lake.warehouse / "t").as_posix() for file in lake.files("t")] == [
+        "day=01/k=a%2Fb",
+        *["day=02/k=x"] * 5,
+        "day=03/k=x",
+    ]
+    assert fine.exists() and lake.rows("t") == before
+    files = lake.files("t")
+    assert lake.run()["tidy"].outcome == "unchanged"
+    assert lake.files("t") == files
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"store_schema": False, "store_decimal_as_integer": True, "compression": "zstd"}]
+)
+def test_every_type_codec_and_field_is_kept(lake, options):
+    rows = AWKWARD.append_column("category", pa.array(["a", "b"] * 3).dictionary_encode()).append_column(
+        "tiny", pa.array([255] * 6, pa.uint8())
+    )
+    rows = rows.append_column(
+        pa.field("required", pa.time64("us"), nullable=False, metadata={"PARQUET:field_id": "7"}), [[dt.time(1)] * 6]
+    )
+    originals = [lake.put(f"{number}.parquet", rows, **options) for number in range(2)]
+    expected, footer = pq.read_table(originals), pq.read_metadata(originals[0])
+    lake.run()
+    (file,) = lake.files("t")
+    assert pq.read_table(file).schema == expected.schema
+    assert repr(pq.read_table(file).to_pylist()) == repr(expected.to_pylist())
+    assert pq.read_metadata(file).schema.equals(footer.schema)
+    assert pq.read_metadata(file).row_group(0).column(0).compression == footer.row_group(0).column(0).compression
+
+
+def test_int96_keeps_its_nanoseconds(lake):
+    for number in range(2):
+        lake.put(
+            f"{number}.parquet",
+            {"ts": pa.array([1_000_000_001], pa.timestamp("ns"))},
+            use_deprecated_int96_timestamps=True,
+            store_schema=False,
+        )
+    lake.run()
+    (file,) = lake.files("t")
+    assert pq.read_metadata(file).schema.column(0).physical_type == "INT96"
+    assert pq.read_table(file)["ts"].cast(pa.int64()).to_pylist() == [1_000_000_001] * 2
+
+
+def test_a_stated_sort_order_and_a_later_column_are_kept(lake):
+    order = {"sorting_columns": [pq.SortingColumn(0, descending=True, nulls_first=False)]}
+    lake.put("1.parquet", {"k": [5, 1, None]}, **order)
+    lake.put("2.parquet", {"k": [4, 2], "later": [Decimal("1.5"), None]}, **order)
+    lake.run()
+    assert pq.read_table(lake.files("t")).to_pydict() == {
+        "k": [5, 4, 2, 1, None],
+        "later": [None, Decimal("1.5"), None, None, None],
+    }
+
+
+@pytest.mark.parametrize(
+    ("name", "rows", "words"),
+    [
+        ("_spark_metadata/0", {"v": [1]}, "streaming sink"),
+        (".hoodie/x", {"v": [1]}, "Hudi"),
+        ("metadata/v1.metadata.json", {"v": [1]}, "Iceberg"),
+        ("part-00000-abc_00003.c000.snappy.parquet", {"v": [1]}, "bucket"),
+        ("other.parquet", {"v": ["text"]}, "'v' is int64 in .* and string in other.parquet"),
+    ],
+)
+def test_what_cannot_be_kept_whole_is_refused(lake, name, rows, words):
+    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)] + [lake.put(name, rows)]
+    with pytest.raises(TableError, match=words):
+        lake.run()
+    assert all(file.exists() for file in files)
+
+
+def test_a_changed_value_fails_the_checksum_and_nothing_is_removed(lake, monkeypatch):
+    files = [lake.put(f"{number}.parquet", {"v": ["ab", "cd"]}) for number in range(2)]
+    real = parquet_files.read_blocks
+    monkeypatch.setattr(
+        parquet_files,
+        "read_blocks",
+        lambda *given: (pa.record_batch({"v": ["ba", *batch["v"].to_pylist()[1:]]}) for batch in real(*given)),
+    )
+    with pytest.raises(TableError, match="differ from the originals"):
+        lake.run()
+    assert lake.files("t") == files
+
+
+def test_the_checksum_ignores_order_and_batching_but_no_value():
+    batch = AWKWARD.to_batches()[0]
+    whole = checksum(batch)
+    assert whole == checksum(batch.take([5, 3, 1, 0, 2, 4])) == (checksum(batch[:2]) + checksum(batch[2:])) % (1 << 64)
+    for position in range(batch.num_columns):
+        swapped = batch.set_column(
+            position, batch.schema.field(position), batch.column(position).take([1, 0, 2, 3, 4, 5])
+        )
+        assert checksum(swapped) != whole, batch.schema.names[position]
+
+
+@pytest.mark.parametrize(("meanwhile", "expected"), [("adds", [0, 1, 9]), ("overwrites", [9])])
+def test_another_job_writes_meanwhile(lake, monkeypatch, meanwhile, expected):
+    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)]
+    real = compact.LayoutWrite.write
+
+    def write(self):
+        for file in files if meanwhile == "overwrites" else ():
+            file.unlink()
+        lake.put("theirs.parquet", {"v": np.full(1, 9)})
+        return real(self)
+
+    monkeypatch.setattr(compact.LayoutWrite, "write", write)
+    lake.declare("compact: {tidy: {path: warehouse/t, audit: {warn: small_files}}}").run()
+    assert lake.rows("t") == [(value,) for value in expected]
+    assert (lake.warehouse / "t" / "theirs.parquet").exists()
+
+
+@pytest.mark.parametrize(("meanwhile", "expected"), [("nothing", [0, 1]), ("overwrites", [9])])
+def test_a_crash_after_the_record_is_finished_unless_the_table_was_replaced(lake, monkeypatch, meanwhile, expected):
+    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)]
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Journal, "_finish", lambda *given: 1 / 0)
+        lake.run()
+    if meanwhile == "overwrites":
+        for file in files:
+            file.unlink()
+        lake.put("theirs.parquet", {"v": [9]})
+    lake.run()
+    assert len(lake.files("t")) == 1
+    assert lake.rows("t") == [(value,) for value in expected]
+
+
+def test_the_command_forecasts_and_needs_no_java_when_nothing_is_to_do(lake, monkeypatch):
+    monkeypatch.setenv("JAVA_HOME", "/nowhere")
+    table = str(lake.put("p=1/0.parquet", {"v": [0]}).parents[1])
+    assert "no partition needs compaction" in CliRunner().invoke(app, ["compact", table]).stdout
+    lake.put("p=1/1.parquet", {"v": [1]})
+    assert "about 1 file(s)" in CliRunner().invoke(app, ["compact", table, "--dry-run"]).stdout
+    refused = CliRunner().invoke(app, ["compact", table])
+    assert (refused.exit_code, "JAVA_HOME" in refused.stderr) == (1, True)
+    assert duckdb.sql(f"SELECT count(*) FROM glob('{lake.warehouse}/**')").fetchall() == [(2,)]

@@ -1,0 +1,122 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pytest
+from deltalake import DeltaTable
+
+from layoutflow.errors import DataError, TableError
+from layoutflow_spark.delta import merge
+from layoutflow_spark.engine import Engine
+from tests.project import Project
+
+pytestmark = pytest.mark.jvm
+
+HEADER = "id,region,at,state"
+SOURCES = (
+    'sources: {raw: {path: "{date}.csv", format: csv, columns: {id: int, region: string, at: int, state: string}}}\n'
+)
+
+
+def orders(partition_by="region"):
+    return f"""{SOURCES}tables:
+      orders:
+        input: raw
+        format: delta
+        mode: merge
+        merge: {{keys: id, latest_by: at, delete_when: state = 'gone'}}
+        max_rejected: 1
+        layout: {{partition_by: {partition_by}}}
+    """
+
+
+def test_the_latest_row_wins_in_any_order_of_arrival(project):
+    downstream = """  counts: {input: orders, mode: replace_partitions, aggregate: {by: region, values: {n: count(*)}}, layout: {partition_by: region}}"""
+    project.declare(orders() + downstream)
+    project.deliver(
+        "2026-01-01.csv", [(1, "NA", 1, "old"), (2, "NA", 1, "old"), (3, "NA", 5, "tie"), (4, "NA", 1, "only")], HEADER
+    )
+    project.deliver(
+        "2026-01-02.csv",
+        [
+            (1, "AS", 2, "first"),
+            (1, "AS", 3, "second"),
+            (2, "NA", 2, "gone"),
+            (3, "NA", 5, "tie, later day"),
+            (None, "NA", 1, "no key"),
+        ],
+        HEADER,
+    )
+    project.deliver("2026-01-03.csv", [(1, "EU", 4, "moved")], HEADER)
+    rows = project.run("2026-01-02")["orders"].rows
+    assert (rows.read, rows.kept, rows.deduplicated, rows.rejected) == (5, 3, 1, 1)
+    project.run("2026-01-03")
+    project.run("2026-01-01")
+    expected = [(1, "EU", "moved"), (3, "NA", "tie, later day"), (4, "NA", "only")]
+    assert project.rows("orders", "id, region, state") == expected
+    assert project.rows("counts", "region, n") == [("EU", 1), ("NA", 2)]
+    assert project.rows("orders_rejects", "reason") == [("the key id is null",)]
+    # The insert left a second small file, which the run compacted.
+    assert len(DeltaTable(project.warehouse / "orders").file_uris()) == 2
+    assert {report.outcome for report in project.run("2026-01-01").values()} == {"unchanged"}
+
+    with pytest.raises(TableError, match="--rebuild"):
+        project.declare(orders("state")).run("2026-01-03")
+    project.run("2026-01-03", rebuild=True)
+    assert project.rows("orders", "id, region, state") == expected
+    assert DeltaTable(project.warehouse / "orders").metadata().partition_columns == ["state"]
+
+
+def regional(region, where=True):
+    return f"""{SOURCES}tables:
+      orders:
+        input: raw
+        clean: {{where: "{f"region = '{region}'" if where else "true"}"}}
+        format: delta
+        mode: merge
+        merge: {{keys: id, latest_by: at, scope: {{region: {region}}}}}
+        layout: {{partition_by: region}}
+    """
+
+
+def test_merges_into_different_scopes_do_not_conflict(project, spark, monkeypatch):
+    for day in (1, 2):
+        project.deliver(f"2026-01-0{day}.csv", [(1, "NA", day, "a"), (2, "NO", day, "b")], HEADER)
+    notes = []
+    writers = [
+        Project(project.folder, Engine("local[2]", notes.append)).declare(regional(region), name=region)
+        for region in ("NA", "NO")
+    ]
+
+    def run_both(day):
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(lambda writer: writer.run(day), writers))
+
+    run_both("2026-01-01")
+    notes.clear()
+    run_both("2026-01-02")
+    assert [note for note in notes if "conflict" in note] == []
+    assert project.rows("orders", 'id, region, "at"') == [(1, "NA", 2), (2, "NO", 2)]
+
+    with pytest.raises(TableError, match="belongs to NA.orders"):
+        project.declare(regional("NA"), name="intruder").run()
+    with pytest.raises(DataError, match="outside the merge's scope"):
+        project.declare(regional("EU", where=False), name="EU").run()
+    writers[0].run("2026-01-02", rebuild=True)
+    assert project.rows("orders", 'id, region, "at"') == [(1, "NA", 2), (2, "NO", 2)]
+
+
+def test_a_merge_whose_record_was_lost_is_repeated_without_harm(project, monkeypatch):
+    project.deliver("in.parquet", {"my.id": [1, 2], "p": pa.array([7, None], pa.int32()), "v": [1, 2]})
+    project.declare("""
+        sources: {raw: {path: in.parquet, format: parquet}}
+        tables:
+          t: {input: raw, format: delta, mode: merge, merge: {keys: [my.id, p]}, max_rejected: 50%, layout: {partition_by: p}}
+    """)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(merge, "_record", lambda *given: 1 / 0)
+        project.run()
+    project.run()
+    assert project.rows("t", '"my.id", p, v') == [(1, 7, 1)]
+    predicate = next(iter(DeltaTable(project.warehouse / "t").history()))["operationParameters"]["predicate"]
+    assert re.search(r"p#\d+ (= |IN \()(cast\()?7", predicate), predicate

@@ -3,6 +3,7 @@ description: Buckets claims and patients alike, joins them with no shuffle, and 
 warehouse: ${LAYOUTFLOW_WAREHOUSE:-../.local/warehouse}
 spark:
   connection: ${LAYOUTFLOW_SPARK_CONNECTION:-}    # empty: local Spark
+  storage_connection: ${LAYOUTFLOW_STORAGE_CONNECTION:-}
 
 sources:
   raw_claims:
@@ -21,7 +22,8 @@ tables:
       normalize: {patient_id: [trim, upper], status: [trim, lower]}
       where: status <> 'void'
       dedupe: [claim_id]
-    layout: &by_patient {bucket_by: [patient_id], buckets: 8, sort_by: [patient_id]}
+    # The sample is small. For real data, keep the default target of 256MiB.
+    layout: &by_patient {bucket_by: [patient_id], buckets: 8, sort_by: [patient_id], target_file_size: 64KiB}
 
   patients:
     input: raw_patients

@@ -12,7 +12,9 @@ pipeline = Pipeline(
     description="Audits the clicks table and rewrites the partitions whose files are too small or too large.",
     folder=Path(__file__).parent,
     warehouse="${LAYOUTFLOW_WAREHOUSE:-../.local/warehouse}",
-    spark=SparkSettings(connection="${LAYOUTFLOW_SPARK_CONNECTION:-}"),
+    spark=SparkSettings(
+        connection="${LAYOUTFLOW_SPARK_CONNECTION:-}", storage_connection="${LAYOUTFLOW_STORAGE_CONNECTION:-}"
+    ),
     # This step starts no Spark job when no partition needs it.
     compact={
         "clicks": Compaction(path="${LAYOUTFLOW_DATA:-../.local/data}/clicks", target_file_size=TARGET_FILE_BYTES)
@@ -24,6 +26,7 @@ with build_dag(pipeline) as dag:
     before = LayoutAuditOperator(
         task_id="clicks_before",
         path=pipeline.path_of("clicks"),
+        storage_connection=pipeline.spark.storage_connection,
         target_file_size=TARGET_FILE_BYTES,
         limits={"warn": ["small_files", "oversized_files"], "min_rows": 1},
     )

@@ -3,6 +3,7 @@ description: Turns a headerless gzip TSV export into typed Parquet, one file a m
 warehouse: ${LAYOUTFLOW_WAREHOUSE:-../.local/warehouse}
 spark:
   connection: ${LAYOUTFLOW_SPARK_CONNECTION:-}    # empty: local Spark
+  storage_connection: ${LAYOUTFLOW_STORAGE_CONNECTION:-}
 
 sources:
   raw_sales:

@@ -4,6 +4,7 @@ after: [daily_traffic]
 warehouse: ${LAYOUTFLOW_WAREHOUSE:-../.local/warehouse}
 spark:
   connection: ${LAYOUTFLOW_SPARK_CONNECTION:-}    # empty: local Spark
+  storage_connection: ${LAYOUTFLOW_STORAGE_CONNECTION:-}
 
 sources:
   daily_traffic:

@@ -5,6 +5,7 @@ start_date: 2026-01-01
 warehouse: ${LAYOUTFLOW_WAREHOUSE:-../.local/warehouse}
 spark:
   connection: ${LAYOUTFLOW_SPARK_CONNECTION:-}    # empty: local Spark
+  storage_connection: ${LAYOUTFLOW_STORAGE_CONNECTION:-}
 
 sources:
   raw_logs:

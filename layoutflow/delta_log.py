@@ -100,7 +100,7 @@ def _delta_file(action: Mapping[str, Any]) -> DeltaFile:
 def _storage_options(path: str) -> dict[str, str]:
     if scheme_of(path) != "s3":
         return {}
-    from layoutflow.s3 import s3_endpoint, s3_region
+    from layoutflow.s3_settings import s3_endpoint, s3_region
 
     endpoint = s3_endpoint()
     options = (

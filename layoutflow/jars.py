@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from layoutflow.errors import TransientError
 from layoutflow.spark_install import cache_folder, spark_home
 
 DELTA = "io.delta:delta-spark_4.1_2.13:4.4.1"
+
+_UNUSED_AWS_SERVICE = re.compile(r"software/amazon/awssdk/services/(?!(s3|s3control|sts|kms|sso|ssooidc|dynamodb)/)")
 
 
 def hadoop_aws() -> str:
@@ -54,13 +57,23 @@ def _download(package: str, ivy_conf: Sequence[str]) -> None:
         provided = {_artifact(jar.name) for jar in (home / "jars").iterdir()}
         (work / "kept").mkdir()
         for jar in (work / "jars").iterdir():
-            if _artifact(jar.name.partition("_")[2]) not in provided:
+            if jar.name.startswith("software.amazon.awssdk_bundle-") and package == hadoop_aws():
+                _keep_storage_services(jar, work / "kept" / f"{jar.stem}-storage.jar")
+            elif _artifact(jar.name.partition("_")[2]) not in provided:
                 shutil.move(jar, work / "kept")
         try:
             (work / "kept").rename(folder)
         except OSError:
             if not folder.exists():
                 raise
+
+
+def _keep_storage_services(bundle: Path, trimmed: Path) -> None:
+    """The AWS SDK that hadoop-aws needs has 600 MB of clients for every service, and each executor would fetch them."""
+    with zipfile.ZipFile(bundle) as whole, zipfile.ZipFile(trimmed, "w") as part:
+        for member in whole.infolist():
+            if not _UNUSED_AWS_SERVICE.match(member.filename):
+                part.writestr(member, whole.read(member))
 
 
 def _artifact(file_name: str) -> str:

@@ -6,11 +6,13 @@ from collections.abc import Callable, Sequence
 from datetime import date
 
 from layoutflow.compaction import plan_compaction
+from layoutflow.connections import connected
 from layoutflow.days import last_finished_day
 from layoutflow.job import Event, Job, JobOutput
 from layoutflow.model import Compaction, Pipeline
 from layoutflow.modes import NothingToDo, plan_change
 from layoutflow.receipts import write_receipt
+from layoutflow.registration import registration_of
 from layoutflow.results import AuditResult, RunReport
 from layoutflow.submission import prepare_submission
 
@@ -43,7 +45,7 @@ def submit(job: Job, on_event: Callable[[Event], None] | None = None) -> list[Ev
             on_event(event)
 
     output = JobOutput(note)
-    with prepare_submission(job) as submission:
+    with connected(job.spark) as spark, prepare_submission(job, spark=spark) as submission:
         environment = os.environ | dict(submission.environment)
         with subprocess.Popen(
             submission.command,
@@ -74,6 +76,8 @@ def settle_without_spark(job: Job) -> RunReport | None:
         else:
             plan_change(job.pipeline, step, day, job.rebuild)
     except NothingToDo as nothing:
+        if (registration := registration_of(job.pipeline, step)) and registration.unregistered_state():
+            return None
         report = nothing.report(job.token, step, day)
         if not job.audit:
             write_receipt(path, report)

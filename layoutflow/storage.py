@@ -3,6 +3,7 @@
 import os
 import shutil
 import uuid
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -77,6 +78,19 @@ class Storage:
         with ThreadPoolExecutor(self.requests_in_flight) as pool:
             # In slices, because a pending future takes far more memory than its item.
             return [result for at in range(0, len(items), 4096) for result in pool.map(action, items[at : at + 4096])]
+
+    def ahead(self, action: Callable[[Item], Result], items: Sequence[Item], count: int) -> Iterator[Result]:
+        """Like `each`, for large results: only `count` of them are held at a time."""
+        if min(self.requests_in_flight, count, len(items)) < 2:
+            yield from map(action, items)
+            return
+        with ThreadPoolExecutor(count) as pool:
+            started = deque(pool.submit(action, item) for item in items[:count])
+            for item in items[count:]:
+                yield started.popleft().result()
+                started.append(pool.submit(action, item))
+            while started:
+                yield started.popleft().result()
 
     def _described(self, found: fs.FileInfo) -> FileInfo:
         return FileInfo(self._prefix + found.path, found.size, (found.mtime_ns or 0) / 1e9)

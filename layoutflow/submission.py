@@ -14,6 +14,8 @@ from layoutflow.errors import LayoutflowError, PipelineError
 from layoutflow.jars import resolve_jars
 from layoutflow.job import Job
 from layoutflow.jvm import local_java_options, require_java
+from layoutflow.log_store import LOG_STORE_SETTING, log_store_jar
+from layoutflow.model import SparkSettings
 from layoutflow.model.pipeline import expand_environment
 from layoutflow.modes import NothingToDo, plan_change
 from layoutflow.sizes import MIB
@@ -53,23 +55,28 @@ class Submission:
 
 
 @contextmanager
-def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | None = None) -> Iterator[Submission]:
+def prepare_submission(
+    job: Job, master: str | None = None, deploy_mode: str | None = None, spark: SparkSettings | None = None
+) -> Iterator[Submission]:
+    """`master` and `deploy_mode` are those of a connection; `spark` stands in for the job's own settings."""
     require_java()
     require_spark()
-    settings = job.spark
+    settings = spark or job.spark
     try:
         master = master or expand_environment(settings.master or "") or "local[*]"
         own_conf = {key: expand_environment(value) for key, value in settings.conf.items()}
     except ValueError as error:
         raise PipelineError(f"spark: {error}") from None
     is_local, is_standalone = master.startswith("local"), master.startswith("spark://")
-    # A standalone cluster cannot run a Python driver.
-    deploy_mode = "client" if is_local or is_standalone else settings.deploy_mode or deploy_mode or "client"
+    # A standalone cluster cannot run a Python driver, and a job that audits itself answers through its output.
+    needs_client = is_local or is_standalone or job.audit or job.dry_run
+    deploy_mode = "client" if needs_client else settings.deploy_mode or deploy_mode or "client"
     packages, connector_conf = spark_conf.connectors(job)
     ivy_conf = spark_conf.property_lines(
         {key: value for key, value in own_conf.items() if key.startswith("spark.jars.")}
     )
     jars = resolve_jars([*packages, *settings.packages], [_site_defaults(), *ivy_conf])
+    jars += [log_store_jar()] if LOG_STORE_SETTING in connector_conf else []
     with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
         folder = Path(temporary)
         job_file, application, properties = (
@@ -82,7 +89,7 @@ def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | N
         defaults = spark_conf.DEFAULTS | (spark_conf.local_conf() if is_local else {})
         defaults["spark.sql.warehouse.dir"] = str(folder / "catalog") if is_local else "spark-warehouse"
         if is_local or is_standalone:
-            defaults["spark.pyspark.python"] = sys.executable
+            defaults["spark.pyspark.python"] = (is_standalone and os.environ.get("PYSPARK_PYTHON")) or sys.executable
         needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, _code_archives(job, folder, is_local)))}
         if deploy_mode == "client":
             needed |= {
@@ -90,9 +97,7 @@ def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | N
                 "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
             }
         else:
-            needed |= {"spark.files": str(job_file)} | {
-                f"spark.{key}.LC_ALL": "C.UTF-8" for key in ("yarn.appMasterEnv", "kubernetes.driverEnv")
-            }
+            needed |= {"spark.files": str(job_file)} | spark_conf.remote_driver_conf()
         if is_local:
             needed["spark.driver.defaultJavaOptions"] = " ".join(
                 local_java_options(jars, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
@@ -104,6 +109,12 @@ def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | N
             _site_defaults(),
             *spark_conf.property_lines(_merged(needed, own_conf)),
         ]
+        environment = _environment(is_local)
+        if master.startswith("k8s://") and deploy_mode == "cluster":
+            _require_upload_path(lines)
+            # spark-submit itself uploads the job's files, so it needs the store's jars.
+            site_jars = os.environ.get("SPARK_DIST_CLASSPATH")
+            environment["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [*map(str, jars), site_jars]))
         properties.write_text("".join(lines), encoding="utf-8")
         yield Submission(
             binary=str(spark_home() / "bin" / "spark-submit"),
@@ -113,7 +124,7 @@ def prepare_submission(job: Job, master: str | None = None, deploy_mode: str | N
             application=str(application),
             arguments=[str(job_file) if deploy_mode == "client" else job_file.name, master],
             properties_file=str(properties),
-            environment=_environment(is_local),
+            environment=environment,
         )
     if is_local:
         warm_up_in_background(packages, settings.packages, jars)
@@ -128,6 +139,14 @@ def _environment(is_local: bool) -> dict[str, str]:
         "SPARK_LAUNCHER_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
     return environment | ({"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"} if is_local else {})
+
+
+def _require_upload_path(property_lines: Sequence[str]) -> None:
+    if "spark.kubernetes.file.upload.path" not in "".join(property_lines):
+        raise PipelineError(
+            "spark.conf: a driver on Kubernetes fetches the job's files from a shared store. "
+            "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads."
+        )
 
 
 def _site_defaults() -> str:

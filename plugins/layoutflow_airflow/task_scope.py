@@ -1,13 +1,13 @@
 """What surrounds the work of every task: storage credentials on the way in, Airflow's errors on the way out."""
 
-import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
+from layoutflow.environment import temporary_environment
 from layoutflow.errors import LayoutflowError, SetupError
 from layoutflow.model.pipeline import expand_environment
 
@@ -17,7 +17,7 @@ def task_scope(storage_connection: str | None) -> Iterator[None]:
     """The rest of the product reads S3 settings only from the environment, so that is where they go."""
     try:
         connection = find_connection(storage_connection)
-        with _environment(_aws_variables(connection) if connection else {}):
+        with temporary_environment(aws_variables(connection) if connection else {}):
             yield
     except LayoutflowError as error:
         if error.retryable:
@@ -39,7 +39,7 @@ def find_connection(declared: str | None) -> Connection | None:
         ) from None
 
 
-def _aws_variables(connection: Connection) -> dict[str, str | None]:
+def aws_variables(connection: Connection) -> dict[str, str | None]:
     extra = connection.extra_dejson
     variables: dict[str, str | None] = {}
     if connection.login:
@@ -56,21 +56,3 @@ def _aws_variables(connection: Connection) -> dict[str, str | None]:
     if region := extra.get("region_name"):
         variables |= {"AWS_REGION": region, "AWS_DEFAULT_REGION": region}
     return variables
-
-
-@contextmanager
-def _environment(variables: Mapping[str, str | None]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in variables}
-    _set(variables)
-    try:
-        yield
-    finally:
-        _set(before)
-
-
-def _set(variables: Mapping[str, str | None]) -> None:
-    for name, value in variables.items():
-        if value is None:
-            os.environ.pop(name, None)
-        else:
-            os.environ[name] = value

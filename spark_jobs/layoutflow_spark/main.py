@@ -13,6 +13,7 @@ from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, LayoutflowError
 from layoutflow.job import Event, Failure, Job
 from layoutflow.receipts import write_receipt
+from layoutflow.registration import registration_of
 from layoutflow.storage import table_storage_for
 from layoutflow.storage_paths import PRIVATE_FOLDER
 from layoutflow_spark.dry_run import DryRun
@@ -50,7 +51,7 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None]) -> None:
                     skipped.add(step)
                     continue
                 emit(Event(progress=f"{step} {day}: starting"))
-                with _naming(step):
+                with _naming(step), _registering(engine, job, step):
                     report = run_step(engine, job, step, day, dry_run)
                 emit(Event(report=report))
                 skipped |= {step} if report.outcome == "skipped" else set()
@@ -72,6 +73,20 @@ def _naming(step: str) -> Iterator[None]:
     except Exception as error:
         error.add_note(step)
         raise
+
+
+@contextmanager
+def _registering(engine: Engine, job: Job, step: str) -> Iterator[None]:
+    if job.dry_run or not (registration := registration_of(job.pipeline, step)):
+        yield
+        return
+    from layoutflow_spark import metastore
+
+    if job.rebuild and registration.has_other_layout_than(job.pipeline.tables[step]):
+        metastore.withdraw(engine.spark, registration)
+    yield
+    if state := registration.unregistered_state():
+        metastore.register(engine.spark, registration, state)
 
 
 @contextmanager

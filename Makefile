@@ -9,7 +9,8 @@ install: .venv/installed
 	@echo "Installing into .venv"
 	@$(PYTHON) -m venv .venv
 	@$(BIN)/pip install --quiet --disable-pip-version-check uv
-	@$(BIN)/uv pip install --quiet --python .venv --requirement requirements.txt --editable .
+	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --requirement requirements.txt --editable .
+	@$(BIN)/python -m compileall -q layoutflow spark_jobs plugins
 	@touch $@
 
 # Checks Java, and records Spark's classes once so that each job starts sooner.

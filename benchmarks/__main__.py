@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from benchmarks import costs, layouts, merges, writes
+from benchmarks import costs, dags, layouts, merges, writes
 from benchmarks.harness import WORK, print_table
 from layoutflow.jars import DELTA
 from layoutflow.warm_up import OFF_VARIABLE, warm_up
@@ -12,6 +12,7 @@ CASES = {
     case.__name__: case
     for case in (
         *(writes.partitioned, writes.gzip_csv, writes.other_shapes, writes.small_step, writes.large_transform),
+        *(dags.daily_dag, dags.parsing),
         *(writes.bucketed, writes.compaction, writes.scale),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
         *(costs.reading, costs.planning, costs.history, costs.audit),

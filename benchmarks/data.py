@@ -48,9 +48,11 @@ def logs(millions: int, shape: str = "zipf", days: int = 8) -> Path:
 
 def as_csv(source: Path, suffix: str = "csv.gz") -> Path:
     def write(folder: Path) -> None:
-        connection = duckdb.connect(config={"TimeZone": "UTC"})
+        connection = duckdb.connect()
         for file in source.iterdir():
-            rows = connection.sql("SELECT * REPLACE (ts::TIMESTAMP AS ts) FROM read_parquet(?)", params=[str(file)])
+            rows = connection.sql(
+                "SELECT * REPLACE (make_timestamp(epoch_us(ts)) AS ts) FROM read_parquet(?)", params=[str(file)]
+            )
             rows.write_csv(str(folder / f"{file.stem}.{suffix}"))
 
     return generated(f"{source.name}-{suffix}", write)

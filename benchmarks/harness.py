@@ -124,8 +124,7 @@ def data_files(table: Path) -> list[Path]:
 
 def content_of(table: Path) -> tuple[int, int]:
     """Row count and an order-free checksum over every column."""
-    connection = duckdb.connect(config={"TimeZone": "UTC"})
-    rows = connection.read_parquet([str(file) for file in data_files(table)], hive_partitioning=True)
+    rows = duckdb.read_parquet([str(file) for file in data_files(table)], hive_partitioning=True)
     # Spark's INT96 comes back without a zone.
     columns = [
         f'epoch_us("{name}")' if "TIMESTAMP" in str(kind)[:9] else f'"{name}"'

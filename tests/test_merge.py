@@ -98,7 +98,7 @@ def test_merges_into_different_scopes_do_not_conflict(project, spark, monkeypatc
     assert [note for note in notes if "conflict" in note] == []
     assert project.rows("orders", 'id, region, "at"') == [(1, "NA", 2), (2, "NO", 2)]
 
-    with pytest.raises(TableError, match="belongs to NA.orders"):
+    with pytest.raises(TableError, match=r"belongs to NA\.orders"):
         project.declare(regional("NA"), name="intruder").run()
     with pytest.raises(DataError, match="outside the merge's scope"):
         project.declare(regional("EU", where=False), name="EU").run()

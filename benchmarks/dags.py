@@ -1,0 +1,105 @@
+"""Through a real Airflow."""
+
+import json
+import shutil
+from collections import defaultdict
+from datetime import datetime
+from pathlib import Path
+from statistics import median
+
+from benchmarks import data
+from benchmarks.harness import (
+    ENVIRONMENT,
+    OURS,
+    OUT,
+    WORK,
+    clear_output,
+    content_of,
+    pipeline_file,
+    python,
+    stock,
+    timed,
+)
+from benchmarks.writes import CLEAN, TABLE, Rows, csv, parquet, small_csv
+from layoutflow_airflow.local import LocalAirflow
+
+LOADER = "# airflow dag\nfrom pathlib import Path\nfrom layoutflow_airflow import load_dags\nload_dags(Path(__file__).parent)\n"
+BY_HAND = """
+from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
+from airflow.sdk import DAG, chain
+
+with DAG("by_hand"):
+    chain(*(
+        SparkSubmitOperator(task_id=command[-2], application=command[-3], application_args=command[-2:],
+                            conf=dict(pair.split("=", 1) for pair in command[2:-3:2]))
+        for command in {commands!r}
+    ))
+"""
+TABLES = {
+    "cleaned": {"input": "raw", "mode": "append", **CLEAN},
+    "logs": {"input": "cleaned", "mode": "append", "layout": {"partition_by": "day", "sort_by": "user_id"}},
+    "t": {
+        "input": "logs",
+        "mode": "replace_partitions",
+        "aggregate": {"by": ["day", "dept"], "values": {"hits": "count(*)", "bytes": "sum(bytes)"}},
+        "layout": {"partition_by": "day"},
+    },
+}
+
+
+def _fresh(name: str) -> Path:
+    shutil.rmtree(WORK / name, ignore_errors=True)
+    (WORK / name).mkdir()
+    return WORK / name
+
+
+def daily_dag(rounds: int) -> Rows:
+    """A daily DAG of three steps (clean, partition and sort, aggregate), from the run's start to its end"""
+    dags, landing = _fresh("dags"), OUT / "2026-01-01"
+    (dags / "loader.py").write_text(LOADER)
+    shutil.move(pipeline_file({"raw": csv(OUT / "{date}")}, TABLES, OURS), dags)
+    commands = [
+        stock("clean", csv(landing), OUT / "cleaned", False),
+        stock("daily_partitions", parquet(OUT / "cleaned"), OUT / "logs"),
+        stock("daily_totals", parquet(OUT / "logs"), TABLE),
+    ]
+    (dags / "by_hand.py").write_text(BY_HAND.format(commands=commands))
+    connection = {"AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[*]"})}
+    with LocalAirflow(_fresh("airflow"), dags, ENVIRONMENT | connection) as airflow:
+        for size, files in {"20,000 rows": small_csv(), "4 million rows, gzip": data.as_csv(data.logs(4))}.items():
+            seconds, contents = defaultdict(list), set()
+            for dag_id in (OURS, "by_hand") * rounds:
+                clear_output()
+                landing.symlink_to(files)
+                run = airflow.client.trigger(dag_id, **({"date": "2026-01-01"} if dag_id == OURS else {}))
+                assert set(airflow.client.finish(run).values()) == {"success"}
+                run = airflow.client.runs(dag_id)[-1]
+                seconds[dag_id].append(
+                    (
+                        datetime.fromisoformat(run["end_date"]) - datetime.fromisoformat(run["start_date"])
+                    ).total_seconds()
+                )
+                contents.add(content_of(TABLE))
+            assert len(contents) == 1
+            ratio = median(theirs / own for own, theirs in zip(*seconds.values(), strict=True))
+            yield (
+                {"day": size}
+                | {f"{name}, seconds": f"{median(times):.1f}" for name, times in seconds.items()}
+                | {"ratio": f"{ratio:.2f}"}
+            )
+
+
+def parsing(rounds: int) -> Rows:
+    """Parsing 100 pipeline files of 10 tables into DAGs, with Airflow imported already"""
+    dags = _fresh("many_dags")
+    tables = {f"t{number}": {"input": f"t{number - 1}" if number else "raw", **CLEAN} for number in range(10)}
+    for number in range(100):
+        shutil.move(pipeline_file({"raw": csv(OUT)}, tables, f"p{number}"), dags)
+    (dags / "loader.py").write_text(LOADER)
+    code = (
+        "import time; from airflow.dag_processing.dagbag import DagBag; started = time.perf_counter();"
+        f"assert len(DagBag({str(dags)!r}).dags) == 100; print('ANSWER', time.perf_counter() - started)"
+    )
+    yield {
+        "seconds": f"{median(timed(python(code), {'AIRFLOW_HOME': str(dags / 'home')}).answer for _ in range(rounds)):.1f}"
+    }

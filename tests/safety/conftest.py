@@ -1,9 +1,17 @@
 import os
+from types import SimpleNamespace
 
 import pytest
+
+from layoutflow_spark import steps
 
 
 @pytest.fixture(autouse=True)
 def no_waiting_for_the_disk(monkeypatch):
     """Only a power cut could tell, and these tests make thousands of commits."""
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+
+
+@pytest.fixture(autouse=True)
+def no_pause_after_a_conflict(monkeypatch):
+    monkeypatch.setattr(steps, "random", SimpleNamespace(uniform=lambda low, high: low))

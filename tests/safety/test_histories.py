@@ -1,0 +1,54 @@
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+
+import duckdb
+import pytest
+
+from tests.project import Project
+from tests.safety.kills import MOMENTS, check_kills
+from tests.safety.model import DAYS, PLAIN, SOURCE, TRANSFORMED, assert_equal_to_rebuild, check_histories
+
+
+def test_random_histories_end_as_a_rebuild_would():
+    counts = check_histories(120)
+    assert counts["faults"] > 50
+    assert counts["races"] > 30
+
+
+@pytest.mark.jvm
+def test_random_histories_through_spark_end_as_a_rebuild_would(project):
+    counts = check_histories(8, TRANSFORMED, project.engine, min_runs=4)
+    assert counts["faults"] and counts["races"]
+
+
+@pytest.mark.jvm
+def test_killed_jobs_lose_and_double_nothing(tmp_path):
+    assert check_kills(tmp_path, 3) == dict.fromkeys(MOMENTS, 1)
+
+
+def backfill(folder, pipeline, days, barrier):
+    project, conflicts = Project(folder), []
+    project.pipeline, project.engine.progress = pipeline, conflicts.append
+    barrier.wait(60)
+    for day in days:
+        project.run(day)
+    return sum(line.startswith("conflict") for line in conflicts)
+
+
+def test_parallel_processes_backfill_the_same_tables(project):
+    project.declare(SOURCE % 0 + PLAIN.tables)
+    days = [str(DAYS[0].replace(day=number)) for number in range(1, 13)]
+    for number, day in enumerate(days):
+        project.deliver(
+            f"in/{day}.csv", [(number, "a", "x"), (number, number % 3 * "b", "y"), ("bad", "a", "x")], "id,part,kind"
+        )
+    context = get_context("spawn")
+    with context.Manager() as manager, ProcessPoolExecutor(3, context) as pool:
+        barrier = manager.Barrier(3)
+        jobs = [
+            pool.submit(backfill, project.folder, project.pipeline, order, barrier)
+            for order in (days, days, days[::-1])
+        ]
+        assert sum(job.result() for job in jobs) > 0
+    assert_equal_to_rebuild(project, PLAIN, duckdb.connect())
+    assert not list(project.warehouse.glob("_layoutflow/*/staging/*"))

@@ -1,0 +1,45 @@
+"""The long forms of the safety tests: python -m tests.soak"""
+
+import argparse
+import os
+import tempfile
+from itertools import product
+from pathlib import Path
+from unittest.mock import patch
+
+from tests.project import Project
+from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
+from tests.safety.interference import FAULTS
+from tests.safety.kills import check_kills
+from tests.safety.model import check_histories
+
+
+def strike_commits():
+    for check, troubles in ((check_faults, FAULTS), (check_races, RIVALS)):
+        total = 0
+        for kind, trouble in product(COMMITS, troubles):
+            with tempfile.TemporaryDirectory() as folder:
+                total += check(Project(folder), Path(folder, "warehouse"), kind, trouble)
+        print(f"{', '.join(troubles)}: {total:,} cases")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--commits", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--histories", type=int, default=3000)
+    parser.add_argument("--kills", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=1)
+    options = parser.parse_args()
+    with patch.object(os, "fsync", lambda descriptor: None):
+        if options.commits:
+            strike_commits()
+        if options.histories:
+            print(dict(check_histories(options.histories, random_seed=options.seed)))
+    if options.kills:
+        with tempfile.TemporaryDirectory() as folder:
+            print(dict(check_kills(folder, options.kills, options.seed, print)))
+    print("No row was lost or doubled.")
+
+
+if __name__ == "__main__":
+    main()

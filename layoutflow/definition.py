@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import json
+import re
 import sys
 from collections.abc import Mapping
 from datetime import date
@@ -22,28 +23,34 @@ _NOT_OF_ROWS: dict[str, Any] = {
     "join": {"__all__": {"strategy"}},
 }
 # A name added under these keys is a new column, which old rows simply lack.
-_MAY_GROW = ("source.columns.", "clean.select.")
+_MAY_GROW = re.compile(r"(source|sources\.[^.]+)\.columns\.|clean\.select\.")
 
 
 def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
     """Flat, so that a refusal can name the key; without defaults, so that a new setting changes nothing."""
     table = pipeline.tables[step]
-    parts = table.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_OF_ROWS) | {"timezone": pipeline.timezone}
-    if source := pipeline.sources.get(table.input[0]):
-        parts["source"] = source.model_dump(
-            mode="json", exclude_defaults=True, exclude={*_NOT_OF_SOURCE_ROWS, "columns"}
-        )
-        for position, (name, kind) in enumerate(source.columns.items()):
-            parts["source"][f"columns.{name}"] = kind if source.header else [position, kind]
+    parts = table.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_OF_ROWS)
+    parts["timezone"] = pipeline.timezone
+    for name in table.reads:
+        if name in pipeline.sources:
+            parts["source" if name == table.input[0] else f"sources.{name}"] = _source_parts(pipeline.sources[name])
     for name in parts.get("clean", {}).pop("select", ()):
         parts["clean"][f"select.{name}"] = True
     if table.python:
         parts["python"] = [table.python, _code_digest(table.python.partition(":")[0], pipeline)]
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in parts.items():
         members = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         flat |= {name: json.dumps(item) for name, item in members.items()}
-    return flat | ({PERIOD_KEY: _period(source)} if source and source.is_dated and table.takes_batches else {})
+    main = pipeline.sources.get(table.input[0])
+    return flat | ({PERIOD_KEY: _period(main)} if main and main.is_dated and table.takes_batches else {})
+
+
+def _source_parts(source: Source) -> dict[str, Any]:
+    return source.model_dump(mode="json", exclude_defaults=True, exclude={*_NOT_OF_SOURCE_ROWS, "columns"}) | {
+        f"columns.{name}": kind if source.header else [position, kind]
+        for position, (name, kind) in enumerate(source.columns.items())
+    }
 
 
 def _period(source: Source) -> str:
@@ -55,9 +62,8 @@ def _period(source: Source) -> str:
 
 def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
     def is_new_column(key: str) -> bool:
-        return key not in stored and any(
-            key.startswith(part) and any(old.startswith(part) for old in stored) for part in _MAY_GROW
-        )
+        part = _MAY_GROW.match(key)
+        return part is not None and key not in stored and any(old.startswith(part[0]) for old in stored)
 
     changed = [
         key for key in sorted({*stored, *current}) if stored.get(key) != current.get(key) and not is_new_column(key)

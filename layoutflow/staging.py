@@ -46,7 +46,9 @@ class Staging:
         try:
             return self.journal.commit(self.state, record)
         except ConflictError:
-            self.is_needed_by_record = False
+            # S3 also refuses a repeated request while the first is under way, and the first may yet win.
+            winner = self.journal.record(self.state.version + 1)
+            self.is_needed_by_record = winner is None or winner.staging == self.name
             raise
 
     @property

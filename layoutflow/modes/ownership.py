@@ -3,6 +3,7 @@
 from layoutflow.definition import PERIOD_KEY, REBUILD_ADVICE, require_compatible
 from layoutflow.delta_log import OWNER_PROPERTY
 from layoutflow.errors import TableError
+from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.modes.change import Change
 from layoutflow.storage_paths import is_hidden
@@ -10,12 +11,13 @@ from layoutflow.storage_paths import is_hidden
 
 def require_ownership(change: Change) -> None:
     target = change.target
-    # If the journal has moved, the files may be those of a rival's first commit, and this plan will lose anyway.
-    if (name := _foreign_file(change)) and not target.journal.has_moved(target.state):
-        raise TableError(
-            f"{target.path} holds files that layoutflow did not write, such as {name}. "
-            "Move them, or name the table differently."
-        )
+    for folder in (target.path, target.path + REJECTS_SUFFIX):
+        # If the journal has moved, the files may be those of a rival's first commit, and this plan will lose anyway.
+        if (name := _foreign_file(change, folder)) and not target.journal.has_moved(target.state):
+            raise TableError(
+                f"{folder} holds files that layoutflow did not write, such as {name}. "
+                "Move them, or name the table differently."
+            )
     for name, other in target.state.writers.items():
         if name != change.writer_name and not scopes_are_disjoint(other.scope, change.table.scope):
             raise TableError(
@@ -24,14 +26,21 @@ def require_ownership(change: Change) -> None:
             )
 
 
-def _foreign_file(change: Change) -> str | None:
+def _foreign_file(change: Change, folder: str) -> str | None:
     target = change.target
     if target.state.description or (target.delta and OWNER_PROPERTY in target.delta.properties):
         return None
-    names = (file.path[len(target.path) + 1 :] for file in target.journal.storage.walk(target.path))
+    names = (file.path[len(folder) + 1 :] for file in target.journal.storage.walk(folder))
     found = next((name for name in names if target.delta or not is_hidden(name)), None)
     is_own_first_commit = change.table.format == "delta" and not target.delta and target.journal.has_claim()
     return None if is_own_first_commit else found
+
+
+def require_folder(change: Change) -> None:
+    target = change.target
+    is_gone = target.state.files and not target.journal.storage.is_folder(target.path)
+    if is_gone and not change.replaces_all and not target.journal.has_moved(target.state):
+        raise TableError(f"{target.path} was deleted. Restore it, or run with --rebuild. {afresh_advice(change)}")
 
 
 def require_same_definition(change: Change, rebuild: bool) -> None:

@@ -10,7 +10,7 @@ from layoutflow.inputs import Input, whole_input
 from layoutflow.model import Pipeline
 from layoutflow.modes.batches import changed_deliveries, plan_batches, require_deliveries_held
 from layoutflow.modes.change import Change, NothingToDo, writer_name
-from layoutflow.modes.ownership import require_ownership, require_same_definition
+from layoutflow.modes.ownership import require_folder, require_ownership, require_same_definition
 from layoutflow.modes.partitions import plan_partitions
 from layoutflow.records import WHOLE_INPUT
 from layoutflow.table_view import open_table
@@ -25,6 +25,7 @@ def plan_change(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: 
         pipeline, step, table, day, target, definition_of(pipeline, step), rebuild or table.write_mode == "replace"
     )
     require_ownership(change)
+    require_folder(change)
     require_same_definition(change, rebuild)
     if rebuild and change.dated_source:
         require_deliveries_held(change)

@@ -48,6 +48,20 @@ def test_a_column_added_to_select_is_taken_in(project):
     assert rows_everywhere(project, "part::text, id") == [(MONDAY, 1), (TUESDAY, 1)]
 
 
+@pytest.mark.jvm
+def test_a_joined_sources_settings_are_part_of_the_definition(project):
+    project.deliver("ids.csv", [(1,)], "id")
+    project.deliver("names.csv", [(1, "NA")], "id,name")
+    for null_values, name in (("[]", "NA"), ("[NA]", None)):
+        project.declare(f"""
+            sources:
+              ids: {{path: ids.csv, format: csv, columns: {{id: int}}}}
+              names: {{path: names.csv, format: csv, columns: {{id: int, name: string}}, null_values: {null_values}}}
+            tables: {{named: {{input: ids, join: {{table: names, keys: id}}}}}}
+        """).run()
+        assert project.rows("named") == [(1, name)]
+
+
 def test_undeclared_columns_may_grow_but_neither_vanish_nor_change_type(project):
     project.declare("""
         sources: {raw: {path: "in/{date}.parquet", format: parquet}}
@@ -129,20 +143,24 @@ def test_a_rebuild_refuses_to_lose_a_batch_whose_files_have_expired(project, mod
 
 
 def test_a_rebuild_restores_deleted_files(chain):
-    shutil.rmtree(chain.warehouse / "events")
+    chain.files("events")[0].unlink()
     with pytest.raises(AuditError, match=r"missing_files.*--rebuild"):
+        chain.run(TUESDAY)
+    shutil.rmtree(chain.warehouse / "events")
+    with pytest.raises(TableError, match=r"was deleted.*--rebuild"):
         chain.run(TUESDAY)
     chain.run(TUESDAY, rebuild=True)
     assert rows_everywhere(chain) == ROWS
 
 
+@pytest.mark.parametrize("folder", ["taken", "taken_rejects"])
 @pytest.mark.parametrize("rebuild", [False, True])
-def test_a_folder_that_we_did_not_write_is_left_alone(project, rebuild):
-    theirs = declare_chain(project).deliver("warehouse/taken/theirs.parquet", {"id": [9]})
+def test_a_folder_that_we_did_not_write_is_left_alone(project, rebuild, folder):
+    theirs = declare_chain(project).deliver(f"warehouse/{folder}/theirs.parquet", {"id": [9]})
     project.deliver(f"in/{MONDAY}.csv", ROWS, HEADER)
     with pytest.raises(TableError, match=r"did not write, such as theirs\.parquet"):
         project.run(MONDAY, rebuild=rebuild)
-    assert project.files("taken") == [theirs]
+    assert project.files(folder) == [theirs]
 
 
 def test_a_stray_file_fails_the_audit_and_survives_a_rebuild(chain):

@@ -11,6 +11,7 @@ from layoutflow.errors import ConflictError, TableError
 from layoutflow.journal import Journal
 from layoutflow.records import Record
 from layoutflow.staging import ABANDONED_AFTER_SECONDS, Staging
+from layoutflow.storage import LocalStorage
 from tests.safety.interference import Crash, Interference, failing
 from tests.safety.pipelines import HEADER, MONDAY, TUESDAY, declare_chain, rows_everywhere, take_in
 
@@ -109,6 +110,35 @@ def test_a_writer_that_was_swept_while_asleep_cannot_commit(project):
         assert not os.path.exists(asleep.path)
         with pytest.raises(ConflictError):
             asleep.commit(Record(staging=asleep.name, add=(DataFile("swept.parquet", 1, 1),)))
+
+
+def test_a_record_that_lands_after_it_was_refused_still_finds_its_files(project, monkeypatch):
+    take_in(declare_chain(project), MONDAY, [(1, "a")])
+    create = LocalStorage.create
+    monkeypatch.setattr(LocalStorage, "create", lambda *arguments: create(*arguments) and False)
+    take_in(project, TUESDAY, [(2, "a")])
+    assert rows_everywhere(project) == [(1, "a"), (2, "a")]
+
+
+def test_a_slow_copy_does_not_bring_back_a_file_that_later_commits_removed(project, monkeypatch):
+    take_in(declare_chain(project), MONDAY, [(1, "a")])
+    move, write = LocalStorage.move, LocalStorage.write
+
+    def copy_slowly(storage, source, target):
+        content = storage.read(source)
+        monkeypatch.setattr(LocalStorage, "move", move)
+        take_in(project, TUESDAY, [(3, "a")])
+        storage.write(target, content)
+        monkeypatch.setattr(LocalStorage, "write", lose_the_next_write)
+        return True
+
+    def lose_the_next_write(storage, path, content):
+        """As if another writer replaced state.json straight after."""
+        monkeypatch.setattr(LocalStorage, "write", write)
+
+    monkeypatch.setattr(LocalStorage, "move", copy_slowly)
+    take_in(project, TUESDAY, [(2, "a")])
+    assert rows_everywhere(project) == [(1, "a"), (3, "a")]
 
 
 def test_a_pending_compaction_spares_another_jobs_new_file_of_the_same_name(project):

@@ -121,7 +121,7 @@ def _list_foreign(path: str) -> dict[str, FileInfo]:
         raise refuse("it is a partition; give the table's folder, and only the partitions that need it are rewritten")
     folder = storage_paths.parent(path)
     for _ in range(4):
-        if folder.partition("://")[2 if "://" in folder else 0].strip("/"):
+        if folder.rpartition(":/")[2].strip("/"):  # Not above the root, or the bucket.
             for marker in ("_delta_log", "_spark_metadata", ".hoodie"):
                 if storage.is_folder(f"{folder}/{marker}"):
                     raise refuse(f"it lies within {folder}, which has {_OTHER_OWNERS[marker]}")

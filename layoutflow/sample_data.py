@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 
 DEPARTMENTS = {"search": 55, "shop": 25, "video": 12, "mail": 5, "maps": 2, "help": 1}
 REGIONS = {"NA": 55, "EU": 28, "APAC": 12, "SA": 5}
-PATIENT_COUNT = 2_000
+PATIENT_COUNT = 20_000
 ORDERS_PER_DAY = 1_000
 
 

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from layoutflow.jvm import require_java
-
 from layoutflow.sample_data import write_sample_data
 from layoutflow_airflow.local import LocalAirflow
 

@@ -52,6 +52,10 @@ def test_the_page_shows_the_latest_result_with_its_remedy_rows_and_plan():
     ):
         assert text in page
 
+    idle = audit({"day=1": [250]}, run.model_copy(update={"outcome": "unchanged", "rows": RowCounts(), "query": None}))
+    page = render_page("nightly", {"claims": [latest, idle]})
+    assert all(text in page for text in ("wrote nothing", "1,500 read", "SortMergeJoin"))
+
 
 def test_the_band_is_half_to_twice_the_target():
     figure = figures.file_sizes(audit({"": [1, 200, 200, 900]}))

@@ -104,13 +104,13 @@ class StepAuditOperator(LayoutAuditOperator):
 
     def __init__(self, *, pipeline: Pipeline, step: str, write_task_id: str, **kwargs: Any) -> None:
         path = pipeline.path_of(step)
-        own = {
-            "path": path,
-            "limits": pipeline.step(step).audit,
-            "storage_connection": spark_settings(pipeline, step).storage_connection,
-            "outlets": [table_asset(path)],
-        }
-        super().__init__(**(kwargs | own))
+        super().__init__(
+            path=path,
+            limits=pipeline.step(step).audit,
+            storage_connection=spark_settings(pipeline, step).storage_connection,
+            outlets=[table_asset(path)],
+            **kwargs,
+        )
         self.pipeline = pipeline
         self.step = step
         self.write_task_id = write_task_id

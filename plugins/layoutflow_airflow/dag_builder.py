@@ -60,7 +60,7 @@ def _empty_dag(pipeline: Pipeline) -> DAG:
         catchup=settings.catchup and bool(pipeline.schedule),
         max_active_runs=settings.max_active_runs,
         default_args=default_args,
-        params=form_params(pipeline),  # type: ignore[arg-type]
+        params=form_params(pipeline),
         **_schedule(pipeline),
     )
 

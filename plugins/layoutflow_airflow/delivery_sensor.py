@@ -17,8 +17,7 @@ class DeliverySensor(BaseSensorOperator):
     """Gives its worker slot back between looks."""
 
     def __init__(self, *, pipeline: Pipeline, source: str, wait: timedelta, **kwargs: Any) -> None:
-        own = {"mode": "reschedule", "timeout": wait, "poke_interval": min(LONGEST_PAUSE, wait / 10)}
-        super().__init__(**(kwargs | own))
+        super().__init__(mode="reschedule", timeout=wait, poke_interval=min(LONGEST_PAUSE, wait / 10), **kwargs)
         self.pipeline = pipeline
         self.source = source
 

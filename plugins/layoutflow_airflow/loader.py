@@ -38,8 +38,7 @@ def load_dags(folder: str | Path) -> dict[str, DAG]:
                 dags[pipeline.name] = build_dag(pipeline)
         except Exception as error:  # A callback's module, or Airflow itself, may raise anything.
             errors[path] = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
-    if not wanted:
-        _report(paths, errors)
+    _report(paths, errors)
     return dags
 
 
@@ -56,6 +55,8 @@ def _report(paths: list[Path], errors: dict[Path, str]) -> None:
             raise PipelineError("\n".join(errors.values()))
         return
     bag: DagBag = frame.f_locals["self"]
-    bag.import_errors |= {bag._get_relative_fileloc(str(path)): message for path, message in errors.items()}
+    for path, message in errors.items():
+        bag.log.error("%s", message)
+        bag.import_errors[bag._get_relative_fileloc(str(path))] = message
     # Airflow drops the old errors of the files that are listed here as parsed.
     bag.file_last_changed |= dict.fromkeys(map(str, paths), "")

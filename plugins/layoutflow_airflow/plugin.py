@@ -1,8 +1,5 @@
 """Registered by the package's entry point. Every Airflow process loads this module, so it imports little."""
 
-# Airflow declares these attributes as plain lists.
-# ruff: noqa: RUF012
-
 from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin

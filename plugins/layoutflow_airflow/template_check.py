@@ -7,6 +7,7 @@ from unittest.mock import MagicMock
 
 import pendulum
 from airflow.sdk import DAG, BaseOperator, Context
+from airflow.sdk.definitions.param import ParamsDict
 from airflow.sdk.execution_time import macros
 from airflow.sdk.plugins_manager import integrate_macros_plugins
 
@@ -53,7 +54,7 @@ def _context(task: BaseOperator, run_type: str, dated: bool) -> Context:
     # XComs, Variables and Connections exist only in a real run.
     context: dict[str, Any] = dict.fromkeys(Context.__annotations__, MagicMock())
     context |= {"dag": task.dag, "task": task, "dag_run": dag_run, "run_id": dag_run.run_id, "macros": macros}
-    context |= {"params": task.params.dump(), "ds": "2026-01-01", "ts": start.isoformat(), **dates}
+    context |= {"params": ParamsDict(task.params).dump(), "ds": "2026-01-01", "ts": start.isoformat(), **dates}
     if not dated:
         context = {key: value for key, value in context.items() if not key.startswith(_NEED_A_LOGICAL_DATE)}
     return cast(Context, context)

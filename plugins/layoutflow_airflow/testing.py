@@ -38,7 +38,7 @@ def audit_problems(dag: DAG) -> Iterator[str]:
     for task in dag.tasks:
         if isinstance(task, SparkSubmitOperator):
             others = [after.task_id for after in task.downstream_list if not isinstance(after, LayoutAuditOperator)]
-            if len(others) == len(task.downstream_list):
+            if len(others) == len(task.downstream_task_ids):
                 yield f"{dag.dag_id}: no LayoutAuditOperator follows {task.task_id}. Add one."
             elif others:
                 yield f"{dag.dag_id}: {min(others)} does not wait for the audit of {task.task_id}. Move it after that."

@@ -28,7 +28,7 @@ class LayoutWriteOperator(SparkSubmitOperator):
 
     def __init__(self, *, pipeline: Pipeline, step: str, **kwargs: Any) -> None:
         # A retry plans again from the table's records; there is no job to reconnect to.
-        super().__init__(**(kwargs | {"durable": False}))
+        super().__init__(durable=False, **kwargs)
         self.pipeline = pipeline
         self.step = step
 

@@ -1,6 +1,7 @@
 """The Layout tab, through Airflow's own UI and login."""
 
 import shutil
+from unittest.mock import Mock
 
 import httpx
 import pytest
@@ -71,6 +72,12 @@ def test_an_audits_link_shows_that_run_and_a_partition_value_as_text(airflow, cl
     assert page.locator("img").count() == 0
 
 
+def test_each_instance_of_a_mapped_audit_is_a_table(client, succeed):
+    succeed(client.trigger("mapped"))
+    page = client.http.get("/layoutflow/dags/mapped").text
+    assert all(text in page for text in ("<h2>each [0]", "<td>9,000", "<h2>each [1]", "<td>7,000"))
+
+
 @pytest.mark.parametrize("headers", [{}, {"Authorization": "Bearer wrong"}, {"Cookie": "_token=wrong"}])
 def test_every_route_refuses_a_caller_who_is_not_logged_in(airflow, headers):
     from layoutflow_airflow.ui.routes import app
@@ -87,3 +94,19 @@ def test_no_route_reads_a_path(client, state):
     page = client.http.get("/layoutflow/dags/clicks", params={"path": table, "task_id": table, "run_id": table})
     assert "No audit has run yet" in page.text
     assert client.http.get(f"/layoutflow/dags/{table}").status_code == 404
+
+
+def test_a_user_who_may_not_read_the_dags_xcoms_is_refused(monkeypatch):
+    # The built-in auth manager has no rights for single DAGs, so one that refuses stands in.
+    from airflow.api_fastapi.core_api import security
+    from fastapi.testclient import TestClient
+
+    from layoutflow_airflow.ui.routes import app
+
+    manager = Mock(**{"is_authorized_dag.return_value": False})
+    monkeypatch.setattr(security, "get_auth_manager", lambda: manager)
+    monkeypatch.setattr(security.DagModel, "get_team_name", lambda dag_id: None)
+    monkeypatch.setitem(app.dependency_overrides, security.get_user, lambda: "someone")
+    assert TestClient(app).get("/dags/payroll", params={"dag_id": "sales"}).status_code == 403
+    asked = manager.is_authorized_dag.call_args.kwargs
+    assert (asked["details"].id, asked["access_entity"].name) == ("payroll", "XCOM")

@@ -18,3 +18,8 @@ with DAG("watched", params={"table": ""}):
         partitions={"date": "{{ macros.layoutflow.run_day(dag_run) }}"},
         limits={"max_file_growth": 2, "warn": "small_files"},
     )
+
+with DAG("mapped"):
+    LayoutAuditOperator.partial(task_id="each", limits={"max_file_growth": 2}).expand(
+        path=[f"{os.environ['LAYOUTFLOW_DATA']}/clicks/country={country}" for country in ("de", "jp")]
+    )

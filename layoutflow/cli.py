@@ -152,3 +152,28 @@ def compact(
         with showing_progress() as show:
             events = submit(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), show)
         print_results(event.audit for event in events if event.audit)
+
+
+@app.command()
+def init() -> None:
+    """Start a project in this folder: pipelines, their loader, sample data and a test."""
+    from layoutflow.new_project import NEXT_STEPS, write_project
+
+    with reporting_errors():
+        for name, is_new in write_project(Path.cwd()).items():
+            print(f"{'wrote' if is_new else 'kept '} {name}")
+    print(NEXT_STEPS)
+
+
+@app.command()
+def doctor(
+    files: Annotated[list[Path] | None, typer.Argument(help="Pipeline files. Default: those in ./dags.")] = None,
+) -> None:
+    """Check Java and Spark, and each pipeline's connections, jars and storage."""
+    from layoutflow.doctor import examine
+
+    has_failed = False
+    for check in examine(files or sorted(Path("dags").glob("*.y*ml"))):
+        print(f"{'ok  ' if check.passed else 'FAIL'}  {check.subject}: {check.detail}", flush=True)
+        has_failed |= not check.passed
+    raise typer.Exit(int(has_failed))

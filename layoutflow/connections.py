@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from layoutflow.environment import temporary_environment
-from layoutflow.errors import PipelineError, SetupError
+from layoutflow.errors import SetupError
 from layoutflow.model import SparkSettings
-from layoutflow.model.pipeline import expand_environment
+from layoutflow.settling import expand_setting
 
 ANSWER_PREFIX = "@connections "
 
@@ -18,10 +18,7 @@ ANSWER_PREFIX = "@connections "
 @contextmanager
 def connected(settings: SparkSettings) -> Iterator[SparkSettings]:
     """Within it, S3 is the storage connection's. Yields the settings with the Spark connection's master and queue."""
-    try:
-        names = [expand_environment(name or "") for name in (settings.connection, settings.storage_connection)]
-    except ValueError as error:
-        raise PipelineError(f"spark: {error}") from None
+    names = [expand_setting(settings.connection), expand_setting(settings.storage_connection)]
     if not any(names):
         yield settings
         return

@@ -28,21 +28,21 @@ def jar_folder(package: str) -> Path:
     return cache_folder() / "jars" / hashlib.sha256(package.encode()).hexdigest()[:20]
 
 
-def resolve_jars(packages: Sequence[str], ivy_conf: Sequence[str] = ()) -> list[Path]:
+def resolve_jars(packages: Sequence[str], ivy_conf: str = "") -> list[Path]:
     for package in packages:
         if not jar_folder(package).exists():
             _download(package, ivy_conf)
     return [jar for package in packages for jar in sorted(jar_folder(package).glob("*.jar"))]
 
 
-def _download(package: str, ivy_conf: Sequence[str]) -> None:
+def _download(package: str, ivy_conf: str) -> None:
     """With Spark's own resolver, which follows spark.jars.ivySettings and spark.jars.repositories."""
     home, folder = spark_home(), jar_folder(package)
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
         work = Path(temporary)
         (work / "nothing.py").touch()
-        (work / "conf").write_text("".join(ivy_conf))
+        (work / "conf").write_text(ivy_conf)
         command = [str(home / "bin" / "spark-submit"), "--master", "local", "--properties-file", str(work / "conf")]
         command += ["--packages", package, "--conf", f"spark.jars.ivy={work}", str(work / "nothing.py")]
         done = subprocess.run(
@@ -51,7 +51,8 @@ def _download(package: str, ivy_conf: Sequence[str]) -> None:
         if done.returncode:
             cause = next((line for line in done.stderr.splitlines() if "Exception" in line), "")
             raise TransientError(
-                f"{package} could not be fetched from Maven Central; set spark.jars.ivySettings for a mirror. {cause:.300}"
+                f"{package} could not be fetched from Maven Central; set spark.jars.ivySettings for a mirror. "
+                f"{cause:.300}"
             )
         # Spark has these already, in the versions that it was built for.
         provided = {_artifact(jar.name) for jar in (home / "jars").iterdir()}

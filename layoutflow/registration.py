@@ -7,8 +7,8 @@ from layoutflow import storage_paths
 from layoutflow.errors import PipelineError
 from layoutflow.journal import Journal
 from layoutflow.model import Pipeline, Table
-from layoutflow.model.pipeline import expand_environment
 from layoutflow.records import TableState
+from layoutflow.settling import expand_setting
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,7 @@ def registration_of(pipeline: Pipeline, step: str) -> Registration | None:
     table = pipeline.tables.get(step)
     if not table or not (metastore := pipeline.spark.overridden_by(table.spark).metastore):
         return None
-    try:
-        uri, database = expand_environment(metastore.uri), expand_environment(metastore.database)
-    except ValueError as error:
-        raise PipelineError(f"spark.metastore: {error}") from None
+    uri, database = expand_setting(metastore.uri), expand_setting(metastore.database)
     if uri and not uri.startswith("thrift://"):
         raise PipelineError("spark.metastore.uri: write it like thrift://host:9083.")
     return Registration(uri, database, Journal(pipeline.path_of(step))) if uri else None

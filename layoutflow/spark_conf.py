@@ -1,6 +1,5 @@
 """The Spark settings of a job."""
 
-from collections.abc import Mapping
 from pathlib import Path
 
 import psutil
@@ -85,13 +84,6 @@ def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
         packages.append(jars.hadoop_aws())
         conf |= s3_conf() | ({LOG_STORE_SETTING: LOG_STORE_CLASS} if jars.DELTA in packages else {})
     return packages, conf
-
-
-def property_lines(conf: Mapping[str, str]) -> list[str]:
-    def escaped(text: str) -> str:
-        return text.replace("\\", "\\\\").replace("\n", "\\n").replace("\r", "\\r")
-
-    return [f"{escaped(key)}={escaped(value)}\n" for key, value in conf.items()]
 
 
 def _memory_bytes() -> int:

@@ -3,23 +3,24 @@
 import os
 import sys
 import tempfile
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from layoutflow import spark_conf
+from layoutflow.code_archive import code_archives
 from layoutflow.errors import LayoutflowError, PipelineError
 from layoutflow.jars import resolve_jars
 from layoutflow.job import Job
 from layoutflow.jvm import local_java_options, require_java
 from layoutflow.log_store import LOG_STORE_SETTING, log_store_jar
 from layoutflow.model import SparkSettings
-from layoutflow.model.pipeline import expand_environment
 from layoutflow.modes import NothingToDo, plan_change
+from layoutflow.settling import expand_setting, settled
 from layoutflow.sizes import MIB
-from layoutflow.spark_install import package_folder, require_spark, spark_home
+from layoutflow.spark_install import require_spark, spark_home
+from layoutflow.spark_properties import properties_text
 from layoutflow.warm_up import warm_up_in_background
 
 LITTLE_WORK_BYTES = 48 * MIB
@@ -33,7 +34,6 @@ status = main(*sys.argv[1:])
 sys.stderr.flush()
 os._exit(status)
 """
-_LISTS = ("spark.files", "spark.jars", "spark.submit.pyFiles", "spark.sql.extensions")
 
 
 @dataclass(frozen=True)
@@ -62,21 +62,13 @@ def prepare_submission(
     require_java()
     require_spark()
     settings = spark or job.spark
-    try:
-        master = master or expand_environment(settings.master or "") or "local[*]"
-        own_conf = {key: expand_environment(value) for key, value in settings.conf.items()}
-    except ValueError as error:
-        raise PipelineError(f"spark: {error}") from None
+    master, own_conf = master or master_of(settings), _expanded_conf(settings)
     is_local, is_standalone = master.startswith("local"), master.startswith("spark://")
     # A standalone cluster cannot run a Python driver, and a job that audits itself answers through its output.
     needs_client = is_local or is_standalone or job.audit or job.dry_run
     deploy_mode = "client" if needs_client else settings.deploy_mode or deploy_mode or "client"
     packages, connector_conf = spark_conf.connectors(job)
-    ivy_conf = spark_conf.property_lines(
-        {key: value for key, value in own_conf.items() if key.startswith("spark.jars.")}
-    )
-    jars = resolve_jars([*packages, *settings.packages], [_site_defaults(), *ivy_conf])
-    jars += [log_store_jar()] if LOG_STORE_SETTING in connector_conf else []
+    jars = job_jars(settings, packages, connector_conf)
     with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
         folder = Path(temporary)
         job_file, application, properties = (
@@ -84,13 +76,13 @@ def prepare_submission(
             folder / "layoutflow_job.py",
             folder / "spark.properties",
         )
-        job_file.write_text(_with_settled_paths(job).model_dump_json(), encoding="utf-8")
+        job_file.write_text(settled(job).model_dump_json(), encoding="utf-8")
         application.write_text(_APPLICATION)
         defaults = spark_conf.DEFAULTS | (spark_conf.local_conf() if is_local else {})
         defaults["spark.sql.warehouse.dir"] = str(folder / "catalog") if is_local else "spark-warehouse"
         if is_local or is_standalone:
             defaults["spark.pyspark.python"] = (is_standalone and os.environ.get("PYSPARK_PYTHON")) or sys.executable
-        needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, _code_archives(job, folder, is_local)))}
+        needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, code_archives(job, folder, is_local)))}
         if deploy_mode == "client":
             needed |= {
                 "spark.pyspark.driver.python": sys.executable,
@@ -104,18 +96,13 @@ def prepare_submission(
             )
         else:
             needed["spark.jars"] = ",".join(map(str, jars))
-        lines = [
-            *spark_conf.property_lines(defaults),
-            _site_defaults(),
-            *spark_conf.property_lines(_merged(needed, own_conf)),
-        ]
-        environment = _environment(is_local)
+        text, environment = properties_text(defaults, needed, own_conf), _environment(is_local)
         if master.startswith("k8s://") and deploy_mode == "cluster":
-            _require_upload_path(lines)
+            _require_upload_path(text)
             # spark-submit itself uploads the job's files, so it needs the store's jars.
             site_jars = os.environ.get("SPARK_DIST_CLASSPATH")
             environment["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [*map(str, jars), site_jars]))
-        properties.write_text("".join(lines), encoding="utf-8")
+        properties.write_text(text, encoding="utf-8")
         yield Submission(
             binary=str(spark_home() / "bin" / "spark-submit"),
             master=master,
@@ -130,6 +117,20 @@ def prepare_submission(
         warm_up_in_background(packages, settings.packages, jars)
 
 
+def master_of(settings: SparkSettings) -> str:
+    return expand_setting(settings.master) or "local[*]"
+
+
+def job_jars(settings: SparkSettings, packages: Sequence[str], connector_conf: Mapping[str, str]) -> list[Path]:
+    ivy_conf = {key: value for key, value in _expanded_conf(settings).items() if key.startswith("spark.jars.")}
+    jars = resolve_jars([*packages, *settings.packages], properties_text({}, {}, ivy_conf))
+    return [*jars, log_store_jar()] if LOG_STORE_SETTING in connector_conf else jars
+
+
+def _expanded_conf(settings: SparkSettings) -> dict[str, str]:
+    return {key: expand_setting(value) for key, value in settings.conf.items()}
+
+
 def _environment(is_local: bool) -> dict[str, str]:
     # Under another locale the JVM skips non-ASCII folders in silence.
     environment = {
@@ -141,69 +142,12 @@ def _environment(is_local: bool) -> dict[str, str]:
     return environment | ({"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"} if is_local else {})
 
 
-def _require_upload_path(property_lines: Sequence[str]) -> None:
-    if "spark.kubernetes.file.upload.path" not in "".join(property_lines):
+def _require_upload_path(properties: str) -> None:
+    if "spark.kubernetes.file.upload.path" not in properties:
         raise PipelineError(
             "spark.conf: a driver on Kubernetes fetches the job's files from a shared store. "
             "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads."
         )
-
-
-def _site_defaults() -> str:
-    """spark-submit leaves this file out when it is given one of ours."""
-    path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
-    return path.read_text(encoding="utf-8") + "\n" if path.exists() else ""
-
-
-def _merged(needed: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
-    """The user's settings win, except that lists of files and extensions add up."""
-    conf = {key: value for key, value in needed.items() if value}
-    separators = dict.fromkeys(_LISTS, ",") | {"spark.driver.extraClassPath": os.pathsep}
-    return conf | {
-        key: f"{conf[key]}{separators[key]}{value}" if key in conf and key in separators else value
-        for key, value in own.items()
-    }
-
-
-def _with_settled_paths(job: Job) -> Job:
-    """A driver elsewhere has other environment variables."""
-    pipeline = job.pipeline
-    paths = {
-        section: {
-            name: part.model_copy(update={"path": pipeline.path_of(name)})
-            for name, part in getattr(pipeline, section).items()
-        }
-        for section in ("sources", "compact")
-    }
-    return job.model_copy(
-        update={"pipeline": pipeline.model_copy(update=paths | {"warehouse": pipeline.resolve(pipeline.warehouse)})}
-    )
-
-
-def _code_archives(job: Job, folder: Path, is_local: bool) -> Sequence[Path]:
-    """Our packages, which local Spark has already, and the modules beside the pipeline file."""
-    members: dict[str, Path] = {}
-    for name in () if is_local else ("layoutflow", "layoutflow_spark"):
-        root = package_folder(name)
-        members |= {str(file.relative_to(root.parent)): file for file in root.rglob("*.py")}
-    tables, root = job.pipeline.tables, job.pipeline.folder
-    modules = {
-        python.partition(":")[0].partition(".")[0]
-        for step in job.steps
-        if step in tables and (python := tables[step].python)
-    }
-    if modules:
-        packages = {*(root / module for module in modules), *(marker.parent for marker in root.glob("*/__init__.py"))}
-        files = [*root.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
-        members = {str(file.relative_to(root)): file for file in files} | members
-    if not members:
-        return []
-    with zipfile.ZipFile(folder / "layoutflow-code.zip", "w", strict_timestamps=False) as archive:
-        for parent in {str(parent) for name in members for parent in Path(name).parents[:-1]}:
-            archive.mkdir(parent)
-        for name, file in members.items():
-            archive.write(file, name)
-    return [folder / "layoutflow-code.zip"]
 
 
 def _jvm_input_bytes(job: Job) -> int:

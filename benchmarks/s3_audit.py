@@ -1,0 +1,61 @@
+"""How long `layoutflow audit` takes over 5,000 files on S3, when each request is 20 ms late."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import boto3
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from layoutflow.environment import temporary_environment
+from layoutflow.storage import table_storage_for
+from tests.production.stack import Stack
+
+FILE_COUNT, ROWS_PER_FILE, DELAY_SECONDS = 5_000, 1_000, 0.02
+TABLE = "s3://benchmark/events"
+
+
+def measure() -> dict[str, float]:
+    """The whole command, from its start to its exit. The server and the proxy run on the same cores."""
+    with closing(Stack()) as stack:
+        stack.start("s3")
+        with temporary_environment(stack.s3_variables()):
+            _write_table()
+        command = [
+            sys.executable,
+            Path(__file__).with_name("slow_proxy.py"),
+            str(stack.ports[8333]),
+            str(DELAY_SECONDS),
+        ]
+        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
+            with temporary_environment(stack.s3_variables(int(proxy.stdout.readline()))):
+                started = time.monotonic()
+                audit = subprocess.run(
+                    [Path(sys.executable).with_name("layoutflow"), "audit", TABLE, "--json"], stdout=subprocess.PIPE
+                )
+                seconds = time.monotonic() - started
+            requests = int(proxy.communicate()[0])
+    result = json.loads(audit.stdout)
+    if (result["file_count"], result["row_count"]) != (FILE_COUNT, FILE_COUNT * ROWS_PER_FILE):
+        raise RuntimeError(f"The audit found {result['file_count']} files and {result['row_count']} rows.")
+    return {"seconds": seconds, "files": FILE_COUNT, "requests": requests, "delay_ms": DELAY_SECONDS * 1000}
+
+
+def _write_table() -> None:
+    boto3.Session().client("s3").create_bucket(Bucket=TABLE.split("/")[2])
+    pq.write_table(pa.table({"id": range(ROWS_PER_FILE)}), sink := pa.BufferOutputStream())
+    storage, content = table_storage_for(TABLE), sink.getvalue()
+
+    def write(number: int) -> None:
+        with storage.open_output(f"{TABLE}/day={number % 100}/part-{number}.parquet") as file:
+            file.write(content)
+
+    storage.each(write, range(FILE_COUNT))
+
+
+if __name__ == "__main__":
+    print(measure())

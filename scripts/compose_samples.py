@@ -1,0 +1,43 @@
+"""Puts the examples' sample data where LAYOUTFLOW_DATA says: on the shared volume, or in a bucket that it makes."""
+
+import os
+import tempfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import boto3
+
+from layoutflow.connections import connected
+from layoutflow.model import SparkSettings
+from layoutflow.s3_settings import s3_endpoint
+from layoutflow.sample_data import write_sample_data
+from layoutflow.storage import table_storage_for
+
+
+def write_samples(folder: Path) -> None:
+    write_sample_data(folder, datetime.now(UTC).date() + timedelta(days=1), days=4)
+
+
+def upload_samples(uri: str) -> None:
+    client, bucket = boto3.client("s3", endpoint_url=s3_endpoint()), uri.split("/")[2]
+    if bucket not in (found["Name"] for found in client.list_buckets()["Buckets"]):
+        client.create_bucket(Bucket=bucket)
+    storage = table_storage_for(uri)
+    # Compaction replaces the clicks table's files, so sending those again would double its rows.
+    kept = ["clicks"] if storage.is_folder(f"{uri}/clicks") else []
+    with tempfile.TemporaryDirectory() as temporary:
+        write_samples(folder := Path(temporary))
+        names = [file.relative_to(folder) for file in folder.rglob("*") if file.is_file()]
+        storage.each(
+            lambda name: storage.create(f"{uri}/{name}", (folder / name).read_bytes()),
+            [name for name in names if name.parts[0] not in kept],
+        )
+
+
+if __name__ == "__main__":
+    place = os.environ["LAYOUTFLOW_DATA"]
+    if place.startswith("s3://"):
+        with connected(SparkSettings(storage_connection="${LAYOUTFLOW_STORAGE_CONNECTION}")):
+            upload_samples(place)
+    else:
+        write_samples(Path(place))

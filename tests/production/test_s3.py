@@ -1,0 +1,163 @@
+"""Storage, commits and audits against a real S3 server, without Spark."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from layoutflow import audit_table, staging
+from layoutflow.environment import temporary_environment
+from layoutflow.errors import SetupError, TransientError
+from layoutflow.journal import Journal
+from layoutflow.records import TableState
+from layoutflow.storage import storage_for
+from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
+
+pytestmark = pytest.mark.servers
+AWKWARD = ["a b", "é", "50%", "x/y", "a+b", "q?#&", "k=v", None]
+
+
+def declare(project, warehouse, text):
+    project.declare(text)
+    project.pipeline = project.pipeline.model_copy(update={"warehouse": warehouse})
+
+
+def parquet(rows):
+    pq.write_table(pa.table(rows), sink := pa.BufferOutputStream())
+    return sink.getvalue().to_pybytes()
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind"), [*(("crash", kind) for kind in COMMITS), ("error", "correction"), ("lost_answer", "correction")]
+)
+def test_a_fault_at_any_operation_leaves_the_old_table_or_the_new(project, bucket, fault, kind):
+    assert check_faults(project, bucket, kind, fault) > 10
+
+
+@pytest.mark.parametrize("rival", RIVALS)
+def test_a_rival_at_every_second_operation_loses_and_doubles_nothing(project, bucket, rival):
+    assert check_races(project, bucket, "correction", rival, every=2) > 15
+
+
+def test_only_one_of_many_creates_wins(bucket):
+    storage = storage_for(bucket)
+    with ThreadPoolExecutor(4) as pool:
+        for name in range(3):
+            won = list(pool.map(lambda n, name=name: storage.create(f"{bucket}/{name}", bytes([n])), range(4)))
+            assert won.count(True) == 1
+            assert storage.read(f"{bucket}/{name}") == bytes([won.index(True)])
+
+
+@pytest.mark.parametrize("order", ["[]", "[id]"])
+def test_sources_and_awkward_partitions_in_many_files(project, bucket, duck, order):
+    ids = range(60_000)
+    rows = {"id": ids, "part": [AWKWARD[max(0, n % 20 - 12)] for n in ids], "text": [f"{hash((n,)):x}" for n in ids]}
+    storage_for(bucket).write(f"{bucket}/in/rows.parquet", parquet(rows))
+    declare(
+        project,
+        f"{bucket}/warehouse",
+        f"""
+        sources: {{raw: {{path: "{bucket.replace("s3:", "s3a:")}/in/*.parquet", format: parquet}}}}
+        tables: {{rows: {{input: raw, layout: {{partition_by: [part], sort_by: {order}, target_file_size: 64KiB}}}}}}
+        """,
+    )
+    assert project.run()["rows"].write.files > 15
+    stored = duck("select id, part, text from '{table}/*/*.parquet'", table=f"{bucket}/warehouse/rows")
+    assert stored == duck("from '{source}/rows.parquet'", source=f"{bucket}/in")
+    assert project.run()["rows"].outcome == "unchanged"
+
+
+def test_audit_and_compaction_see_past_the_first_page_of_a_listing(project, bucket, duck):
+    storage, table = storage_for(bucket), f"{bucket}/clicks"
+    storage.each(lambda n: storage.write(f"{table}/k={n % 2}/{n}.parquet", parquet({"id": [n]})), range(1010))
+    before = audit_table(table)
+    assert (before.passed, before.file_count, before.row_count) == (False, 1010, 1010)
+    declare(project, f"{bucket}/warehouse", f"compact: {{clicks: {{path: '{table}'}}}}")
+    project.run()
+    assert audit_table(table).file_count == 2
+    assert duck("select id, k from '{table}/*/*.parquet'", table=table) == [(n, n % 2) for n in range(1010)]
+
+
+def test_the_sweep_removes_a_silent_writers_files_and_uploads(bucket, s3_client, monkeypatch):
+    journal = Journal(f"{bucket}/table")
+    state = journal.open().model_copy(update={"version": 1})
+    for name in ("1-overtaken", "3-later"):
+        journal.storage.write(f"{journal.staged_path(name)}/heartbeat", b"")
+    prefix = journal.staged_path("1-overtaken").removeprefix("s3://tests/")
+    s3_client.create_multipart_upload(Bucket="tests", Key=f"{prefix}/half-written")
+
+    def remaining():
+        with staging.Staging(journal, state):
+            pass
+        uploads = s3_client.list_multipart_uploads(Bucket="tests", Prefix=prefix).get("Uploads", ())
+        return [file.path.split("/")[-2] for file in journal.storage.walk(journal.folder)], len(uploads)
+
+    assert remaining() == (["1-overtaken", "3-later"], 1)
+    monkeypatch.setattr(staging, "ABANDONED_AFTER_SECONDS", -5)
+    assert remaining() == (["3-later"], 0)
+
+
+@pytest.mark.parametrize(
+    ("variables", "advice"),
+    [
+        ({"AWS_SECRET_ACCESS_KEY": "wrong-secret"}, "does not accept the keys"),
+        ({"AWS_ACCESS_KEY_ID": "wrong-key"}, "does not accept the keys"),
+        ({"AWS_SECRET_ACCESS_KEY": None}, "keys is missing"),
+    ],
+)
+def test_wrong_keys_are_explained_and_not_shown(bucket, variables, advice):
+    with temporary_environment(variables), pytest.raises(SetupError, match=advice) as caught:
+        audit_table(f"{bucket}/table")
+    assert "wrong-" not in str(caught.value)
+
+
+def test_a_refused_read_of_data_is_explained(bucket):
+    with temporary_environment({"AWS_SECRET_ACCESS_KEY": "wrong"}), pytest.raises(SetupError, match="denies access"):
+        storage_for(bucket).open(f"{bucket}/file.parquet")
+
+
+def test_a_missing_bucket_is_not_an_empty_table(s3_client):
+    with pytest.raises(SetupError, match="The bucket does not exist"):
+        audit_table("s3://absent/table")
+
+
+@pytest.fixture
+def careless_server(stack):
+    """Holds nothing, and answers every upload with `status`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(listing := b"<ListBucketResult/>")))
+            self.end_headers()
+            self.wfile.write(listing)
+
+        def do_PUT(self):
+            server.uploads.append(self.path.rpartition("/")[2])
+            self.send_response(server.status)
+            self.send_header("Content-Length", "0")
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.uploads, server.status = [], 200
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        with temporary_environment(stack.s3_variables(server.server_port) | {"AWS_MAX_ATTEMPTS": "1"}):
+            yield server
+        server.shutdown()
+
+
+def test_a_server_that_ignores_conditions_is_refused_before_any_data_is_written(careless_server):
+    with pytest.raises(SetupError, match="If-None-Match"), staging.Staging(Journal("s3://bucket/t"), TableState()):
+        pass
+    assert set(careless_server.uploads) == {"heartbeat"}
+
+
+def test_a_failing_server_is_worth_a_retry(careless_server):
+    careless_server.status = 503
+    with pytest.raises(TransientError, match=r"s3://bucket/file: the request to http://127\.0\.0\.1:\d+ failed"):
+        storage_for("s3://bucket").write("s3://bucket/file", b"")

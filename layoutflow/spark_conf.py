@@ -71,11 +71,13 @@ def remote_driver_conf() -> dict[str, str]:
 
 def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
     """The packages that the job's formats and stores need, and their settings."""
-    pipeline, packages, conf = job.pipeline, [], {}
+    pipeline, packages = job.pipeline, []
+    conf: dict[str, str] = {}
     names = {
         name for step in job.steps for name in (step, *(pipeline.tables[step].reads if step in pipeline.tables else ()))
     }
-    declared = {part.format for name, part in (*pipeline.sources.items(), *pipeline.tables.items()) if name in names}
+    declared = {part.format for name, part in pipeline.sources.items() if name in names}
+    declared |= {part.format for name, part in pipeline.tables.items() if name in names}
     tables = [name for name in names if name not in pipeline.sources or pipeline.sources[name].format == "table"]
     if "delta" in declared or any(is_delta(pipeline.path_of(name)) for name in tables):
         packages.append(jars.DELTA)

@@ -16,7 +16,6 @@ from layoutflow.spark_install import spark_home
 from tests.production.stack import HOST, QUICK_JVM
 
 JDBC_DRIVER = "org.postgresql:postgresql:42.7.7"
-MODELS = ("Table", "Partition", "TableColumnStatistics", "PartitionColumnStatistics", "Constraint", "Index", "Function")
 
 
 @contextmanager
@@ -36,7 +35,9 @@ def jvm_with_s3(stack, extra_jars):
             cwd=stack.folder,
             return_proc=True,
         )
-    gateway = JavaGateway(gateway_parameters=GatewayParameters(port=port, auto_convert=True))
+    gateway = JavaGateway(
+        gateway_parameters=GatewayParameters(port=port, auto_convert=True, enable_memory_management=False)
+    )
     try:
         yield gateway.jvm, settings
     finally:
@@ -49,6 +50,7 @@ def jvm_with_s3(stack, extra_jars):
 def metastore_server(stack):
     stack.start("postgres")
     stack.sql("airflow", "CREATE DATABASE metastore")
+    stack.sql("airflow", "ALTER DATABASE metastore SET lock_timeout = '5s'")
     with jvm_with_s3(stack, jars.resolve_jars([JDBC_DRIVER])) as (jvm, settings):
         settings |= {
             "javax.jdo.option.ConnectionURL": f"jdbc:postgresql://{HOST}:{stack.ports[5432]}/metastore",
@@ -56,13 +58,11 @@ def metastore_server(stack):
             "javax.jdo.option.ConnectionUserName": "airflow",
             "javax.jdo.option.ConnectionPassword": stack.secrets["POSTGRES_PASSWORD"],
             "hive.metastore.warehouse.dir": str(stack.folder / "hive"),
-            # Spark ships no schema scripts. Direct SQL would hold locks on the tables that are still being made.
-            "datanucleus.schema.autoCreateAll": "true",
-            "datanucleus.autoStartMechanism": "Classes",
-            "datanucleus.autoStartClassNames": ",".join(
-                f"org.apache.hadoop.hive.metastore.model.M{name}" for name in MODELS
-            ),
+            # Spark ships no schema scripts. Adding constraints on the way would wait for the server's own locks.
+            "datanucleus.schema.autoCreateTables": "true",
+            "datanucleus.schema.autoCreateColumns": "true",
             "hive.metastore.schema.verification": "false",
+            "hive.hmshandler.retry.attempts": "1",
             "hive.metastore.try.direct.sql": "false",
         }
         hive, thrift = jvm.org.apache.hadoop.hive, jvm.org.apache.thrift

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from layoutflow.spark_install import cache_folder, package_folder
+from layoutflow.spark_install import cache_folder, package_folder, spark_home
 from layoutflow_airflow.local import wait_for
 from scripts.compose_secrets import write_secrets
 from tests.production.programs import SEARCH_PATH, program
@@ -88,6 +88,7 @@ class Stack:
             "NO_PROXY": HOST,
             "AWS_EC2_METADATA_DISABLED": "true",
             "PYSPARK_PYTHON": str(bare_python(self.folder / "executor-python")),
+            "SPARK_HOME": str(spark_home()),
             "SPARK_LOCAL_IP": HOST,
             "SPARK_LOCAL_HOSTNAME": HOST,
             "SPARK_CONF_DIR": str(self.folder / "spark-conf"),

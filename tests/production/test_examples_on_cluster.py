@@ -83,7 +83,8 @@ def test_web_logs_its_report_and_claims(runs, duck):
     assert costs == duck(
         """
         with claim as (
-            select distinct claim_id, upper(trim(patient_id)) patient_id, year(service_date) y, amount::decimal(10, 2) cost
+            select distinct claim_id, upper(trim(patient_id)) patient_id, year(service_date) y,
+                amount::decimal(10, 2) cost
             from read_csv('{data}/claims.csv', nullstr = 'NA') where status not ilike '%void%'
         )
         select y, greatest(y - birth_year, 0) // 10 * 10, count(*), sum(cost)

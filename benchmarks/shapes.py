@@ -22,18 +22,19 @@ def log_rows(
     part: int,
     days: int = 8,
     *,
-    skew: float = 1.3,
+    skew: float = 1.4,
     hot_key: bool = False,
     widths: int = 1,
     plain: bool = False,
 ) -> pa.Table:
     """`part` numbers the pieces of a larger table."""
     random = np.random.default_rng(part)
-    weights = 1 / np.arange(1, DEPARTMENTS + 1) ** skew
-    department, day = (
-        random.choice(DEPARTMENTS, row_count, p=weights / weights.sum()),
-        random.integers(0, days, row_count),
-    )
+
+    def zipf(count: int) -> np.ndarray:
+        weights = 1 / np.arange(1, count + 1) ** skew
+        return random.choice(count, row_count, p=weights / weights.sum())
+
+    department, day = zipf(DEPARTMENTS), zipf(days)
     user = random.integers(0, 3_000_000, row_count)
     if hot_key:
         is_hot = random.random(row_count) < 0.7

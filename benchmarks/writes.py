@@ -45,7 +45,7 @@ def _partitioned(source: dict[str, Any], keys: list[str], target: int = TARGET) 
 
 
 def _with_duckdb(source: dict[str, Any], rounds: int) -> Rows:
-    query = f"COPY (FROM '{source['path']}/*') TO '{TABLE}' (FORMAT parquet, PARTITION_BY (date, dept))"
+    query = f"COPY (FROM read_{source['format']}('{source['path']}/*')) TO '{TABLE}' (FORMAT parquet, PARTITION_BY (date, dept))"
     yield from Race(
         _partitioned(source, KEYS) | {"DuckDB": python(f"import duckdb; duckdb.sql({query!r})")}, TARGET
     ).run(rounds)

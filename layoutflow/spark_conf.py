@@ -15,8 +15,10 @@ from layoutflow.storage_paths import scheme_of
 DEFAULTS = {
     "spark.log.level": "WARN",
     "spark.ui.showConsoleProgress": "false",
-    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
-    "spark.sql.execution.arrow.maxBytesPerBatch": "16m",
+    # Under any other limit Spark measures the batch after each row, at four times the cost. 10,000 rows still end it.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    # ICU has no fast path for ASCII, and makes lower and upper several times slower.
+    "spark.sql.icu.caseMappings.enabled": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
     "spark.sql.variable.substitute": "false",
     "spark.python.sql.dataFrameDebugging.enabled": "false",

@@ -40,7 +40,11 @@ class Staging:
             self._storage.delete_folder(self.path)
 
     def commit(self, record: Record) -> TableState:
-        self._storage.sync([*(self.journal.staged_path(self.name, path) for path in record.side_add), self.path])
+        side_files = [self.journal.staged_path(self.name, path) for path in record.side_add]
+        # A merge takes whichever number is next, so after a long sleep it can find its folder swept.
+        if not all(self._storage.each(self._storage.info, side_files)):
+            raise ConflictError(f"{self.journal.table_path}: this write was taken for abandoned.")
+        self._storage.sync([*side_files, self.path])
         # From here a failure may leave a record behind, and whoever finishes it needs the staged files.
         self.is_needed_by_record = True
         try:

@@ -8,6 +8,7 @@ from layoutflow.delta_log import DeltaSnapshot
 from layoutflow.errors import ConflictError
 from layoutflow.journal import Journal
 from layoutflow.records import Record, TableState, Writer, parse_stored
+from layoutflow.storage import storage_for
 
 
 @dataclass(frozen=True)
@@ -41,20 +42,22 @@ class TableView:
         return self.state.writers.get(name, Writer())
 
 
-def open_table(path: str, writer_name: str | None = None) -> TableView:
-    """With `writer_name`, also finishes a Delta commit of that writer whose record is still pending."""
+def open_table(path: str) -> TableView:
+    """Also records each Delta commit whose record is still pending."""
     journal = Journal(path)
-    view = TableView(journal, journal.open(), DeltaSnapshot.at(path))
-    if view.delta and writer_name:
-        recorded, committed = view.writer(writer_name).delta_transaction, view.delta.transaction(writer_name)
-        if committed not in (None, recorded):
-            pending = pending_path(journal, committed)
-            if content := journal.storage.read(pending):
-                record_delta_commit(journal, parse_stored(Record, content, pending), recorded)
-            elif not journal.has_moved(view.state):
-                return view
-            return open_table(path, writer_name)
-    return view
+    while True:
+        view = TableView(journal, journal.open(), DeltaSnapshot.at(path))
+        if view.delta is None:
+            return view
+        for name in storage_for(path).children(f"{journal.folder}/pending"):
+            pending = f"{journal.folder}/pending/{name}"
+            if name.endswith(".json") and (content := journal.storage.read(pending)):
+                record = parse_stored(Record, content, pending)
+                writer, mark = record.writer_name or "", record.writer.delta_transaction
+                if view.delta.transaction(writer) == mark != view.writer(writer).delta_transaction:
+                    record_delta_commit(journal, record, view.writer(writer).delta_transaction)
+        if not journal.has_moved(view.state):
+            return view
 
 
 def pending_path(journal: Journal, transaction: int | None) -> str:

@@ -9,7 +9,7 @@ from layoutflow.errors import MissingInputError
 from layoutflow.inputs import Input, whole_input
 from layoutflow.model import Pipeline
 from layoutflow.modes.batches import changed_deliveries, plan_batches, require_deliveries_held
-from layoutflow.modes.change import Change, NothingToDo, writer_name
+from layoutflow.modes.change import Change, NothingToDo
 from layoutflow.modes.ownership import require_folder, require_ownership, require_same_definition
 from layoutflow.modes.partitions import plan_partitions
 from layoutflow.records import WHOLE_INPUT
@@ -20,7 +20,7 @@ def plan_change(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: 
     """Raises NothingToDo. `moved` gives tables other paths, for a dry run."""
     table, path = pipeline.tables[step], pipeline.path_of(step)
     # The table is opened before its input is listed: a commit made since then makes this plan lose.
-    target = open_table(moved.get(path, path), writer_name(pipeline, step))
+    target = open_table(moved.get(path, path))
     change = Change(
         pipeline, step, table, day, target, definition_of(pipeline, step), rebuild or table.write_mode == "replace"
     )

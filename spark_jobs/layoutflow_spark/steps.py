@@ -1,5 +1,6 @@
 """Runs one step for one day, planning again whenever another writer comes first."""
 
+import os
 import random
 import time
 from collections.abc import Callable
@@ -99,7 +100,11 @@ def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:
 def _sql_settings(change: Change, is_local: bool) -> dict[str, str]:
     settings = change.pipeline.spark.overridden_by(change.table.spark)
     input_bytes = sum(read.byte_count for read in change.inputs.values())
-    conf = {"spark.sql.shuffle.partitions": str(max(4, input_bytes // SHUFFLE_PARTITION_BYTES))} if is_local else {}
+    conf = (
+        {"spark.sql.shuffle.partitions": str(max(2 * (os.cpu_count() or 1), input_bytes // SHUFFLE_PARTITION_BYTES))}
+        if is_local
+        else {}
+    )
     if settings.broadcast_threshold is not None:
         conf["spark.sql.autoBroadcastJoinThreshold"] = str(settings.broadcast_threshold or -1)
     conf |= {key: expand_environment(value) for key, value in settings.conf.items() if is_sql_setting(key)}

@@ -79,7 +79,10 @@ class AirflowClient:
 
     def log(self, run: Run, task_id: str) -> list[dict[str, Any]]:
         """The records of the task's latest try."""
-        return list(self.task(run, task_id, f"/logs/{self.task(run, task_id)['try_number']}")["content"])
+        task = self.task(run, task_id)
+        # A task that waits for its retry has the next try's number already.
+        latest = task["try_number"] - (task["state"] == "up_for_retry")
+        return list(self.task(run, task_id, f"/logs/{latest}")["content"])
 
     def failure(self, run: Run, task_id: str) -> str:
         """The message of the exception that ended the task's latest try."""

@@ -77,6 +77,7 @@ services:
       - -master.port=9333
       - -master.telemetry=false
       - -master.volumeSizeLimitMB=1024
+      - -master.volumePreallocate=false
       - -volume.port=8380
       - -volume.max=100
       - -filer.port=8888

@@ -48,7 +48,7 @@ def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
     job = Job(pipeline=pipeline, steps=tuple(pipeline.steps), days=(last_finished_day(pipeline.timezone),))
     with connected(job.spark) as settings:
         yield _check("master", lambda: _master(master_of(settings)))
-        yield _check("jars", lambda: f"{len(job_jars(settings, *spark_conf.connectors(job)))} besides Spark's own")
+        yield _check("jars", lambda: f"{len(job_jars(settings, spark_conf.connectors(job)[0]))} besides Spark's own")
         yield _check("warehouse", lambda: _writable(pipeline.resolve(pipeline.warehouse)))
         for name in pipeline.sources:
             yield _check(f"source {name}", partial(_source, job, name))

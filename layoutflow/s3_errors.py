@@ -34,7 +34,7 @@ def explained(path: str, code: str) -> LayoutflowError:
     return TransientError(f"{path}: the request to {server} failed ({code}). If that lasts, check the endpoint.")
 
 
-def arrow_code(error: OSError) -> str | None:
+def arrow_code(error: Exception) -> str | None:
     """pyarrow gives the code only in its message, as in `AWS Error NO_SUCH_BUCKET during ...`."""
     found = re.search(r"AWS Error (\w+)(?: \(HTTP status (\d+)\))?", str(error))
     return found and (found[2] or found[1].title().replace("_", ""))

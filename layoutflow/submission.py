@@ -68,7 +68,9 @@ def prepare_submission(
     needs_client = is_local or is_standalone or job.audit or job.dry_run
     deploy_mode = "client" if needs_client else settings.deploy_mode or deploy_mode or "client"
     packages, connector_conf = spark_conf.connectors(job)
-    jars = job_jars(settings, packages, connector_conf)
+    libraries = job_jars(settings, packages)
+    # Last, so that the class archive of the libraries still fits.
+    jars = [*libraries, log_store_jar()] if LOG_STORE_SETTING in connector_conf else libraries
     with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
         folder = Path(temporary)
         job_file, application, properties = (
@@ -92,7 +94,7 @@ def prepare_submission(
             needed |= {"spark.files": str(job_file)} | spark_conf.remote_driver_conf()
         if is_local:
             needed["spark.driver.defaultJavaOptions"] = " ".join(
-                local_java_options(jars, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
+                local_java_options(libraries, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
             )
         else:
             needed["spark.jars"] = ",".join(map(str, jars))
@@ -114,17 +116,16 @@ def prepare_submission(
             environment=environment,
         )
     if is_local:
-        warm_up_in_background(packages, settings.packages, jars)
+        warm_up_in_background(packages, settings.packages, libraries)
 
 
 def master_of(settings: SparkSettings) -> str:
     return expand_setting(settings.master) or "local[*]"
 
 
-def job_jars(settings: SparkSettings, packages: Sequence[str], connector_conf: Mapping[str, str]) -> list[Path]:
+def job_jars(settings: SparkSettings, packages: Sequence[str]) -> list[Path]:
     ivy_conf = {key: value for key, value in _expanded_conf(settings).items() if key.startswith("spark.jars.")}
-    jars = resolve_jars([*packages, *settings.packages], properties_text({}, {}, ivy_conf))
-    return [*jars, log_store_jar()] if LOG_STORE_SETTING in connector_conf else jars
+    return resolve_jars([*packages, *settings.packages], properties_text({}, {}, ivy_conf))
 
 
 def _expanded_conf(settings: SparkSettings) -> dict[str, str]:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 
 from layoutflow.data_file import DataFile
 from layoutflow.errors import PipelineError, TableError, nearest
+from layoutflow.s3_errors import arrow_code
 from layoutflow.storage import storage_for
 from layoutflow_spark.tasks import Workers
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
@@ -99,6 +100,8 @@ def _read_footers(path: str, files: Sequence[DataFile]) -> tuple[dict[_Kind, str
             try:
                 parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
             except (pa.ArrowInvalid, OSError) as error:
+                if arrow_code(error):
+                    raise  # The store failed, not the file.
                 raise TableError(
                     f"{path}/{file.path} is not readable Parquet ({error}). Remove or restore it. Nothing was changed."
                 ) from None

@@ -21,6 +21,7 @@ from layoutflow.storage import storage_for
 from layoutflow_spark.sources import REJECT_SCHEMA, ReadTask
 
 OPENING_COST_BYTES = 64 * KIB
+FILES_IN_FLIGHT = 16
 TASK_BYTES = 128 * MIB
 EXAMPLE_COUNT = 3
 
@@ -126,17 +127,26 @@ class TableScan:
         return [replace(self, pieces=pieces[run.start : run.stop]) for run in runs]
 
     def rows(self, tally: Tally) -> Iterator[Rows]:
-        for file, index, count in self.pieces:
+        sources = storage_for(self.path).ahead(self._open, [file for file, _, _ in self.pieces], FILES_IN_FLIGHT)
+        for (file, index, count), source in zip(self.pieces, sources, strict=True):
             values = partition_values(file.folder)
-            for batch in self._batches_of(file, index, count):
+            for batch in self._batches_of(file, source, index, count):
                 tally.read[""] += len(batch)
                 for name, kind in (self.partition_types or {}).items():
                     batch = batch.append_column(name, constant(values[name], kind, len(batch)))
                 yield Rows(batch, file.folder if self.partition_types is None else None)
 
-    def _batches_of(self, file: DataFile, index: int, count: int) -> Iterator[pa.RecordBatch]:
+    def _open(self, file: DataFile) -> pa.NativeFile:
+        """A small file is fetched whole, since on an object store its time goes into waiting for requests."""
+        source = storage_for(self.path).open(f"{self.path}/{file.path}")
+        if source.size() > MIB:
+            return source
+        with source:
+            return pa.BufferReader(source.read_buffer())
+
+    def _batches_of(self, file: DataFile, source: pa.NativeFile, index: int, count: int) -> Iterator[pa.RecordBatch]:
         path = f"{self.path}/{file.path}"
-        with storage_for(path).open(path) as source:
+        with source:
             parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=self.int96_unit)
             if file.rows and parquet.metadata.num_rows != file.rows:
                 raise TableError(

@@ -13,8 +13,8 @@ SEARCH_PATH = os.pathsep.join(
     [
         str(Path(sys.executable).parent),
         os.environ.get("PATH", os.defpath),
-        str(ROOT / ".local" / "tools" / "bin"),
         *sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin"))),
+        str(ROOT / ".local" / "tools" / "bin"),
     ]
 )
 

@@ -38,7 +38,8 @@ def compose_config(env_file):
 def free_ports(count):
     """Below the range from which the system picks its own."""
     found = []
-    for port in range(12_000 + os.getpid() % 500 * 20, 22_700):
+    # With gaps, because a second worker takes the port after the first one's.
+    for port in range(12_000 + os.getpid() % 250 * 40, 22_700, 3):
         with suppress(OSError), socket.create_server((HOST, port)), socket.create_server((HOST, port + GRPC_OFFSET)):
             found.append(port)
         if len(found) == count:

@@ -1,4 +1,4 @@
-"""The layoutflow command on the standalone cluster and S3, both found through their Airflow connections."""
+"""The layoutflow command on S3: with the standalone cluster and connections, and with local Spark and variables."""
 
 import subprocess
 import time
@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from layoutflow.log_store import LOG_STORE_CLASS
 from layoutflow.storage import storage_for
+from layoutflow.storage_paths import for_spark
 from layoutflow_airflow.local import wait_for
 from tests.production.programs import program
 
@@ -40,6 +42,16 @@ def with_twice(batches):
 
 def doubled(raw):
     return raw.mapInArrow(with_twice, "id bigint, part bigint, twice bigint")
+"""
+# Delta ignores a setting whose name is wrong, so it is asked which store it uses.
+LOG_STORE_PROBE = """
+from pyspark.sql.functions import lit
+
+def with_log_store(frame):
+    spark = frame.sparkSession
+    log = spark._jvm.org.apache.spark.sql.delta.DeltaLog.forTable(spark._jsparkSession, "{table}")
+    store = log.store().getDelegate(log.logPath()).logStoreImpl()
+    return frame.select("id", "part", lit(store.getClass().getName()).alias("store"))
 """
 
 
@@ -78,3 +90,25 @@ def test_a_worker_that_is_killed_in_mid_write_changes_no_row(stack, bucket, meta
     logs = [file.read_text() for file in stack.folder.glob(f"shared/spark-work/{application['id']}/*/stderr")]
     assert len(logs) >= 2, "each worker had an executor"
     stack.revive("spark-worker-1")
+
+
+def test_local_spark_reads_and_writes_awkward_partitions_on_s3(project, bucket, duck):
+    parts = ["a b", "é", "50%", "x/y", "a+b", None]
+    project.deliver("in.parquet", {"id": range(60), "part": parts * 10})
+    project.file.write_text(f"""
+        name: local
+        warehouse: {bucket}
+        sources: {{raw: {{path: in.parquet, format: parquet}}}}
+        tables:
+          plain: {{input: raw, layout: {{partition_by: [part]}}}}
+          logged: {{input: plain, format: delta, clean: {{where: id >= 0}}, layout: {{partition_by: [part]}}}}
+          bucketed: {{input: logged, layout: {{partition_by: [part], bucket_by: [id], buckets: 2}}}}
+          last: {{input: bucketed, python: "probe:with_log_store"}}
+        """)
+    (project.folder / "probe.py").write_text(LOG_STORE_PROBE.format(table=for_spark(f"{bucket}/logged")))
+    for command in ("doctor", "run"):
+        done = subprocess.run([program("layoutflow"), command, project.file], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    assert duck("from '{table}/*.parquet'", table=f"{bucket}/last") == [
+        (*row, LOG_STORE_CLASS) for row in enumerate(parts * 10)
+    ]

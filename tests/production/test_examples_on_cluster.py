@@ -118,12 +118,12 @@ def test_two_merges_into_one_delta_table_sales_and_compaction(runs, duck):
 def test_no_key_is_in_a_log_an_argument_list_or_xcom(runs, stack):
     if not runs.arguments:
         runs.succeed(runs.client.trigger("sales"))
-    arguments, xcom = "\n".join(runs.arguments), stack.sql("airflow", "SELECT value FROM xcom")
+    arguments, database = "\n".join(runs.arguments), stack.sql("airflow", "SELECT database_to_xml(true, true, '')")
     logs = [file for pattern in ("*.log", "shared/**/*.log", "shared/**/std???") for file in stack.folder.glob(pattern)]
     # The S3 server's own log is not ours to keep clean.
     text = "".join(file.read_text(errors="replace") for file in logs if file.name != "s3.log")
     assert "SparkSubmit" in arguments and "CoarseGrainedExecutorBackend" in arguments
-    assert "row_count" in xcom and "Submitting to spark://" in text
-    leaked = [name for name, secret in stack.secrets.items() if secret in arguments + xcom + text]
+    assert "row_count" in database and "Submitting to spark://" in text
+    leaked = [name for name, secret in stack.secrets.items() if secret in arguments + database + text]
     assert leaked == []
     assert runs.addresses == {"127.0.0.1"}

@@ -59,7 +59,7 @@ def test_a_wheel_runs_a_new_project(install, tmp_path):
 
     assert "ok    dags/sales.yaml: warehouse" in run("layoutflow", "doctor")
     run("layoutflow", "run", "dags/sales.yaml")
-    stored = duckdb.sql(f"select year, store, revenue from '{project}/warehouse/store_revenue/*' order by all")
+    stored = duckdb.sql(f"select year, store, revenue from '{project}/warehouse/store_revenue/*.parquet' order by all")
     expected = duckdb.sql(f"""
         select year(#2), #3, sum(#4 * #5::decimal(10, 2))
         from read_csv('{project}/data/sales.tsv.gz', header = false) group by 1, 2 order by all""")
@@ -77,6 +77,6 @@ def test_a_git_url_runs_a_new_project_in_airflow(install):
     run("airflow", "db", "migrate")
     run("airflow", "dags", "test", "visits")
     ((day, stored),) = duckdb.sql(
-        f"select _batch, count(*) from '{project}/warehouse/visits/*/*' group by 1"
+        f"select _batch, count(*) from '{project}/warehouse/visits/*/*.parquet' group by 1"
     ).fetchall()
     assert [(stored,)] == duckdb.sql(f"select count(*) from '{project}/data/logs/{day}/*.tsv.gz'").fetchall()

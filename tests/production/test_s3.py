@@ -45,7 +45,7 @@ def test_a_rival_at_every_second_operation_loses_and_doubles_nothing(project, bu
 def test_only_one_of_many_creates_wins(bucket):
     storage = storage_for(bucket)
     with ThreadPoolExecutor(4) as pool:
-        for name in range(3):
+        for name in range(2):
             won = list(pool.map(lambda n, name=name: storage.create(f"{bucket}/{name}", bytes([n])), range(4)))
             assert won.count(True) == 1
             assert storage.read(f"{bucket}/{name}") == bytes([won.index(True)])

@@ -11,7 +11,7 @@ from layoutflow.warm_up import OFF_VARIABLE, warm_up
 CASES = {
     case.__name__: case
     for case in (
-        *(writes.partitioned, writes.gzip_csv, writes.other_shapes, writes.small_step, writes.large_transform),
+        *(writes.partitioned, writes.gzip_csv, writes.other_shapes, writes.small_step, writes.transforms),
         *(dags.daily_dag, dags.parsing),
         *(writes.bucketed, writes.compaction, writes.scale),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),

@@ -46,6 +46,11 @@ def logs(millions: int, shape: str = "zipf", days: int = 8) -> Path:
     return parquet_parts(f"{shape}-{millions}m-{days}d", millions, lambda part: SHAPES[shape](PART_ROWS, part, days))
 
 
+def users() -> Path:
+    rows = {"user_id": np.random.default_rng(0).permutation(3_000_000), "age": np.arange(3_000_000) % 90}
+    return parquet_parts("users", 1, lambda part: pa.table(rows))
+
+
 def as_csv(source: Path, suffix: str = "csv.gz") -> Path:
     def write(folder: Path) -> None:
         connection = duckdb.connect()

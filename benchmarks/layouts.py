@@ -2,7 +2,6 @@
 
 from statistics import median
 
-import numpy as np
 import pyarrow as pa
 from deltalake import DeltaTable
 
@@ -69,15 +68,8 @@ def file_sizes(rounds: int) -> Rows:
 
 def bucketed_join(rounds: int) -> Rows:
     """Joining 12 million to 3 million rows through read_table, in a new process"""
-    users = data.parquet_parts(
-        "users",
-        1,
-        lambda part: pa.table(
-            {"user_id": np.random.default_rng(0).permutation(3_000_000), "age": np.arange(3_000_000) % 90}
-        ),
-    )
     layouts = {"bucketed": {"bucket_by": "user_id", "buckets": 8}, "plain": {"target_file_size": "64MiB"}}
-    sources = {"logs": parquet(data.logs(12)), "users": parquet(users)}
+    sources = {"logs": parquet(data.logs(12)), "users": parquet(data.users())}
     _run(
         sources,
         {f"{kind}_{name}": {"input": name, "layout": layout} for kind, layout in layouts.items() for name in sources},

@@ -59,6 +59,14 @@ def clean(source: dict[str, Any], out: str, is_small: bool = True) -> None:
     (rows.coalesce(1) if is_small else rows).write.parquet(out)
 
 
+def user_totals(source: dict[str, Any], out: str) -> None:
+    read(source).groupBy("user_id").agg(F.count("*").alias("hits"), F.sum("bytes").alias("bytes")).write.parquet(out)
+
+
+def with_users(source: dict[str, Any], users: dict[str, Any], out: str) -> None:
+    read(source).join(read(users), "user_id").write.parquet(out)
+
+
 def daily_partitions(source: dict[str, Any], out: str) -> None:
     read(source).hint("rebalance", "day").sortWithinPartitions("day", "user_id").write.partitionBy("day").parquet(out)
 

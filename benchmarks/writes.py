@@ -15,12 +15,14 @@ from benchmarks.harness import (
     content_of,
     layout_quality,
     ours,
+    pipeline_file,
     python,
     stock,
     timed,
 )
 from benchmarks.shapes import SHAPES
 from layoutflow.sizes import MIB
+from layoutflow.warm_up import warm_up
 
 Rows = Iterator[dict[str, Any]]
 TARGET = 16 * MIB
@@ -93,10 +95,35 @@ def small_step(rounds: int) -> Rows:
     ).run(rounds)
 
 
-def large_transform(rounds: int) -> Rows:
-    """The same clean step on 12 million Parquet rows, in Spark SQL"""
-    source = parquet(data.logs(12))
-    yield from Race({OURS: ours(source, CLEAN), "spark-submit": stock("clean", source, TABLE, False)}).run(rounds)
+COMET = {
+    "packages": ["org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"],
+    "conf": {
+        "spark.plugins": "org.apache.spark.CometPlugin",
+        "spark.shuffle.manager": "org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager",
+        "spark.memory.offHeap.enabled": "true",
+        "spark.memory.offHeap.size": "4g",
+    },
+}
+
+
+def transforms(rounds: int) -> Rows:
+    """Transforms of 12 million Parquet rows, which run in Spark SQL"""
+    warm_up(COMET["packages"])
+    sources = {"raw": parquet(data.logs(12)), "users": parquet(data.users())}
+    steps = {
+        "clean": (CLEAN, stock("clean", sources["raw"], TABLE, False)),
+        "aggregate": (
+            {"aggregate": {"by": ["user_id"], "values": {"hits": "count(*)", "bytes": "sum(bytes)"}}},
+            stock("user_totals", sources["raw"], TABLE),
+        ),
+        "join": ({"join": {"table": "users", "keys": "user_id"}}, stock("with_users", *sources.values(), TABLE)),
+    }
+    for step, (table, by_hand) in steps.items():
+        contenders = {
+            name: [LAYOUTFLOW, "run", str(pipeline_file(sources, {"t": {"input": "raw", **table}}, file, spark=spark))]
+            for name, file, spark in ((OURS, "bench", {}), ("layoutflow with Comet", "comet", COMET))
+        }
+        yield from ({"step": step} | row for row in Race(contenders | {"spark-submit": by_hand}).run(rounds))
 
 
 def bucketed(rounds: int) -> Rows:

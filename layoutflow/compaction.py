@@ -43,6 +43,15 @@ class CompactionPlan:
         return [file for files in self.partitions.values() for file in files]
 
     @property
+    def needs_optimize(self) -> bool:
+        """Our writer orders by columns only, and takes a folder for a partition, which in Delta it need not be."""
+        if (delta := self.table.delta) is None:
+            return False
+        places = {(name, file.folder) for name, files in self.partitions.items() for file in files}
+        has_plain_folders = len(places) == len(self.partitions) == len({folder for _, folder in places})
+        return bool(self.layout.zorder_by) or delta.is_clustered or not (delta.has_plain_files and has_plain_folders)
+
+    @property
     def forecast(self) -> WriteSummary:
         """At today's bytes; small files usually shrink when joined."""
         sizes = {name: total_bytes(files) for name, files in self.partitions.items()}

@@ -10,11 +10,13 @@ from typer.testing import CliRunner
 
 from layoutflow.cli import app
 from layoutflow.errors import TableError
+from layoutflow.job import Job
 from layoutflow.journal import Journal
 from layoutflow_spark import compact
 from layoutflow_spark.write import parquet_files
 from layoutflow_spark.write.checksum import checksum
 from tests.awkward_values import AWKWARD
+from tests.safety.kills import kill_when
 
 
 @pytest.fixture
@@ -178,3 +180,18 @@ def test_the_command_forecasts_and_needs_no_java_when_nothing_is_to_do(lake, mon
     refused = CliRunner().invoke(app, ["compact", table])
     assert (refused.exit_code, "JAVA_HOME" in refused.stderr) == (1, True)
     assert duckdb.sql(f"SELECT count(*) FROM glob('{lake.warehouse}/**')").fetchall() == [(2,)]
+
+
+@pytest.mark.jvm
+def test_5000_files_survive_a_sigkill_while_writing_and_one_while_publishing(lake):
+    for number in range(5_000):
+        lake.put(f"p={number % 5}/{number}.parquet", {"v": [number, -number]})
+    before, private = lake.rows("t"), lake.warehouse / "_layoutflow" / "t"
+    job = Job(pipeline=lake.pipeline, steps=["tidy"], days=[dt.date(2026, 1, 1)], audit=True)
+    assert kill_when(job, lambda: any(private.glob("staging/*/spill-*")))
+    assert len(lake.files("t")) == 5_000
+    assert kill_when(job, (private / "records" / "0000000001.json").exists)
+    assert not (private / "state.json").exists(), "the signal came too late to test anything"
+    assert lake.run()["tidy"].outcome == "unchanged"
+    assert len(lake.files("t")) == 5
+    assert lake.rows("t") == before

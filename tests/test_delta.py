@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
+from deltalake.transaction import AddAction
 
 from layoutflow import audit_table
 from layoutflow.errors import TableError
@@ -125,3 +126,16 @@ def test_public_tables_as_sources(project):
     tables = ", ".join(f"t{number}: {{input: s{number}}}" for number in range(3))
     project.declare(f"sources: {{{sources}}}\ntables: {{{tables}}}").run()
     assert [len(project.rows(f"t{number}")) for number in range(3)] == list(counts.values())
+
+
+def test_partitions_that_share_a_folder_are_not_mixed(project):
+    table = project.warehouse / "t"
+    delta = DeltaTable.create(table, pa.schema({"p": pa.string(), "v": pa.int64()}), partition_by=["p"])
+    added = []
+    for number, partition in enumerate("aabb"):
+        size = project.deliver(f"warehouse/t/{number}.parquet", {"v": [number]}).stat().st_size
+        added.append(AddAction(f"{number}.parquet", size, {"p": partition}, 0, True, '{"numRecords": 1}'))
+    delta.create_write_transaction(added, "append", delta.schema(), ["p"])
+    project.declare("compact: {tidy: {path: warehouse/t}}").run()
+    assert project.rows("t", "p, v") == [("a", 0), ("a", 1), ("b", 2), ("b", 3)]
+    assert audit_table(table).file_count == 2

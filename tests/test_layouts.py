@@ -165,3 +165,8 @@ def test_a_large_gzip_file_is_a_warning(project, monkeypatch):
     (project.folder / "in.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
     project.declare("sources: {raw: {path: in.csv.gz, format: csv}}\ntables: {t: {input: raw}}")
     assert [(found.code, found.blocking) for found in project.run()["t"].findings] == [("unsplittable_input", False)]
+
+
+def test_a_dry_run_warns_of_a_poor_layout(project):
+    report = write(project, {"k": range(1_000), "v": range(1_000)}, "{bucket_by: k, buckets: 4}", dry_run=True)
+    assert [(found.code, found.remedy[:15]) for found in report.findings] == [("bucket_size", "Use buckets: 1,")]

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from layoutflow.errors import DataError, TableError
+from layoutflow.errors import DataError, LayoutflowError, TableError
 from layoutflow_spark.delta import merge
 from layoutflow_spark.engine import Engine
 from tests.project import Project
@@ -120,3 +120,21 @@ def test_a_merge_whose_record_was_lost_is_repeated_without_harm(project, monkeyp
     assert project.rows("t", '"my.id", p, v') == [(1, 7, 1)]
     predicate = next(iter(DeltaTable(project.warehouse / "t").history()))["operationParameters"]["predicate"]
     assert re.search(r"p#\d+ (= |IN \()(cast\()?7", predicate), predicate
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("merge: {keys: id, scope: {p: 01}}, layout: {partition_by: p}", "Write it as 1"),
+        ("merge: {keys: id}, layout: {partition_by: p, partition_limit: 1}", "at least 2 partitions"),
+    ],
+)
+def test_a_merge_is_refused_before_it_writes(project, settings, words):
+    project.deliver("in.parquet", {"id": [1, 2], "p": [1, 2]})
+    project.declare(f"""
+        sources: {{raw: {{path: in.parquet, format: parquet}}}}
+        tables: {{t: {{input: raw, format: delta, mode: merge, {settings}}}}}
+    """)
+    with pytest.raises(LayoutflowError, match=words):
+        project.run()
+    assert not (project.warehouse / "t").exists()

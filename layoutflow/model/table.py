@@ -103,6 +103,11 @@ class Table(Settings):
         return bool(self.clean or self.join or self.aggregate or self.sql or self.python)
 
     @property
+    def can_add_rows(self) -> bool:
+        multiplies = any(join.how in ("right", "full") or join.relationship != "many_to_one" for join in self.join)
+        return bool(self.sql or self.python or multiplies)
+
+    @property
     def scope(self) -> Scope:
         return self.merge.scope if self.merge else {}
 

@@ -39,10 +39,11 @@ class Change:
     """The batches to write anew, with their input's fingerprints."""
     partitions: frozenset[tuple[str | None, ...]] | None = None
     """The values of the partitions to recompute."""
+    is_forecast: bool = False
 
     @property
     def writer_name(self) -> str:
-        return writer_name(self.pipeline, self.step)
+        return f"{self.pipeline.name}.{self.step}"
 
     @property
     def previous(self) -> Writer:
@@ -78,7 +79,3 @@ class Change:
 
     def nothing(self, message: str) -> NothingToDo:
         return NothingToDo(message, self.target.state.version, exists=self.target.state.description is not None)
-
-
-def writer_name(pipeline: Pipeline, step: str) -> str:
-    return f"{pipeline.name}.{step}"

@@ -20,7 +20,7 @@ from layoutflow_spark.write.spill import Spill, spill_scan
 
 def compact(engine: Engine, plan: CompactionPlan) -> Outcome:
     table = plan.table
-    if table.delta and (plan.layout.zorder_by or table.delta.is_clustered or not table.delta.has_plain_files):
+    if plan.needs_optimize:
         from layoutflow_spark.delta.optimize import optimize
 
         return optimize(engine, table, plan.layout, plan.partitions)

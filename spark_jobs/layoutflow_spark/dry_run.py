@@ -25,7 +25,7 @@ class DryRun:
         change = plan_change(pipeline, step, day, job.rebuild, real_inputs | own if reads_scratch else real_inputs)
         self._moved |= own
         table = change.table.model_copy(update={"format": "parquet"})
-        return replace(change, table=table, target=open_table(own[path]), replaces_all=True)
+        return replace(change, table=table, target=open_table(own[path]), replaces_all=True, is_forecast=True)
 
     @staticmethod
     def is_read_later(job: Job, step: str) -> bool:

@@ -7,25 +7,31 @@ from layoutflow import storage_paths
 from layoutflow.audit.inspection import expectation_for
 from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import check, graded
-from layoutflow.data_file import by_folder
+from layoutflow.data_file import DataFile, by_folder
 from layoutflow.errors import AuditError, ConflictError
 from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.modes import Change
 from layoutflow.records import Batch, Description, Record, TableState, Writer
 from layoutflow.replacement import Replacement
+from layoutflow.results import Finding
 from layoutflow.staging import Staging
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.scans import Tally
 from layoutflow_spark.write.parquet_files import StagedFile
 
 
+def audit_findings(change: Change, columns: Mapping[str, str], files: Sequence[DataFile]) -> tuple[Finding, ...]:
+    """What the audit would say of a table of these files."""
+    expected = expectation_for(describe(change, change.target.state, columns), None, change.table.audit)
+    return graded(check(Listing(by_folder(files)), expected), change.table.audit)
+
+
 def check_before_publishing(
     change: Change, columns: Mapping[str, str], staged: Sequence[StagedFile], replacement: Replacement
 ) -> None:
-    removed, limits = {file.path for file in replacement.removed}, change.table.audit
+    removed = {file.path for file in replacement.removed}
     files = [*(file for file in change.target.files if file.path not in removed), *(done.file for done in staged)]
-    expected = expectation_for(describe(change, change.target.state, columns), None, limits)
-    if blocking := [found for found in graded(check(Listing(by_folder(files)), expected), limits) if found.blocking]:
+    if blocking := [found for found in audit_findings(change, columns, files) if found.blocking]:
         raise AuditError(
             "The new files would fail the audit, so nothing was published.\n" + "\n".join(map(str, blocking))
         )

@@ -36,6 +36,29 @@ PARTITIONS = 150
 """Enough for publishing to take longer than a signal."""
 
 
+def kill_when(job, has_come):
+    """Whether the job was still running."""
+    with prepare_submission(job) as submission:
+        environment = os.environ | dict(submission.environment) | {"SPARK_LOCAL_DIRS": str(job.pipeline.folder)}
+        process = subprocess.Popen(
+            submission.command,
+            env=environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            start_new_session=True,
+        )
+        try:
+            while process.poll() is None and not has_come():
+                time.sleep(0.001)
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)
+            # The pipe closes when the last of the job's processes has gone.
+            output, _ = process.communicate()
+    assert process.returncode in (0, -signal.SIGKILL), output.decode()
+    return process.returncode != 0
+
+
 class Target:
     def __init__(self, folder, chance):
         self.project, self.chance = Project(folder).declare(PIPELINE), chance
@@ -75,29 +98,12 @@ class Target:
             "writing": lambda: any(file.parent not in stagings for file in private.glob("staging/*/part-*")),
             "any time": lambda: time.monotonic() > deadline,
         }[moment]
-        with prepare_submission(self.job) as submission:
-            environment = os.environ | dict(submission.environment) | {"SPARK_LOCAL_DIRS": str(self.project.folder)}
-            process = subprocess.Popen(
-                submission.command,
-                env=environment,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                start_new_session=True,
-            )
-            try:
-                while process.poll() is None and not has_come():
-                    time.sleep(0.001)
-            finally:
-                if process.returncode is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-                # The pipe closes when the last of the job's processes has gone.
-                output, _ = process.communicate()
-        assert process.returncode in (0, -signal.SIGKILL), output.decode()
+        was_killed = kill_when(self.job, has_come)
         is_pending = next_record.exists() and json.loads((private / "state.json").read_text())["version"] <= len(
             records
         )
         arrived = {"publishing": is_pending, "writing": not next_record.exists(), "any time": True}[moment]
-        return arrived and process.returncode != 0
+        return arrived and was_killed
 
 
 def totals_of(events):

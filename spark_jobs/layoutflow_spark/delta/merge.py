@@ -20,9 +20,9 @@ from layoutflow_spark.delta.merge_rows import DELETED, MergeRows, merge_rows, sc
 from layoutflow_spark.delta.transaction import Transaction, delta_conflicts, table_name
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.intake import Intake
+from layoutflow_spark.new_rows import spill_on_executors
 from layoutflow_spark.publish import change_record, describe, publish, require_unchanged_inputs
 from layoutflow_spark.sql_text import column, is_one_of
-from layoutflow_spark.table_write import spill_on_executors
 from layoutflow_spark.transform import columns_of
 from layoutflow_spark.write.for_table import spec_for
 from layoutflow_spark.write.layout_write import LayoutWrite

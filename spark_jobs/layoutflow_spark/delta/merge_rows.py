@@ -5,24 +5,28 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from layoutflow import storage_paths
+from layoutflow.column_types import parse_type
 from layoutflow.data_file import BATCH_COLUMN
-from layoutflow.hive_paths import NULL_VALUE
+from layoutflow.errors import PipelineError
+from layoutflow.hive_paths import NULL_VALUE, value_text
 from layoutflow.modes import Change
 from layoutflow.results import RowCounts
 from layoutflow.staging import Staging
 from layoutflow_spark.clean import keep_latest
 from layoutflow_spark.intake import Intake
+from layoutflow_spark.new_rows import account
 from layoutflow_spark.publish import reject_files
 from layoutflow_spark.scans import EXAMPLE_COUNT
 from layoutflow_spark.sql_text import column, is_one_of, resolve_columns
-from layoutflow_spark.table_write import account
 from layoutflow_spark.tables import parquet_frame
 from layoutflow_spark.transform import columns_of, transform
-from layoutflow_spark.write.for_table import table_columns
+from layoutflow_spark.write.for_table import spec_for, table_columns
+from layoutflow_spark.write.partitioned import require_few_partitions
 from layoutflow_spark.write.spec import READ_WEIGHT
 
 DELETED, _REASON = "_layoutflow_deleted", "_layoutflow_reason"
@@ -50,6 +54,7 @@ def merge_rows(intake: Intake, staging: Staging) -> Iterator[MergeRows]:
     assert settings
     frame = transform(intake.engine.spark, change, {name: intake.frame(read) for name, read in change.inputs.items()})
     columns = table_columns(change, columns_of(frame))
+    _require_plain_scope(change, columns)
     keys, latest_by = (
         resolve_columns(frame, settings.keys, "merge.keys"),
         resolve_columns(frame, settings.latest_by, "merge.latest_by"),
@@ -76,11 +81,26 @@ def merge_rows(intake: Intake, staging: Staging) -> Iterator[MergeRows]:
         side_files, represented = _set_aside(intake, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
         order = [*latest_by, BATCH_COLUMN, DELETED]
         latest = keep_latest(good, keys, order).persist()
-        kept = latest.count()
+        partition = F.struct(F.lit(0), *map(column, change.table.layout.partition_by))
+        ((kept, partition_count),) = latest.agg(F.count("*"), F.count_distinct(partition)).collect()
+        require_few_partitions(partition_count, spec_for(change.table.layout, columns, staging.path, change.table))
         counts = account(intake, represented, kept, kept)
         yield MergeRows(_against_markers(change, latest, columns, keys, order), columns, counts, side_files)
     finally:
         intake.engine.spark.catalog.clearCache()
+
+
+def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
+    """Scopes are compared as text, with each other and with folder names, so 01 would hide that it is 1."""
+    for name, values in change.table.scope.items():
+        for value in values:
+            try:
+                spelled = value_text(pa.scalar(value).cast(parse_type(columns[name])).as_py())
+            except pa.ArrowInvalid:
+                spelled = None
+            if spelled != value:
+                advice = f"Write it as {spelled}." if spelled else "Correct it."
+                raise PipelineError(f"merge.scope: {name} is {columns[name]}, and {value!r} is no such value. {advice}")
 
 
 def _set_aside(

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from layoutflow.data_file import DataFile
 from layoutflow.errors import DataError
 from layoutflow.planner import Profile, pack
 from layoutflow.results import WriteSummary
@@ -106,6 +107,12 @@ class LayoutWrite:
                 break
             planned = [file for group in groups for file in group.files()]
         return [done for files in staged.values() for done in files]
+
+    def forecast(self) -> list[DataFile]:
+        return [
+            DataFile(file.path("planned", self._spec), round(file.estimated_bytes), file.row_count)
+            for file in self._planned
+        ]
 
     def summary(self, staged: Sequence[StagedFile] = ()) -> WriteSummary:
         folders: dict[str, list[float]] = defaultdict(list)

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from layoutflow import storage_paths
 from layoutflow.data_file import BATCH_COLUMN, DataFile
 from layoutflow.errors import TransientError
 from layoutflow.hive_paths import file_name
@@ -43,6 +44,14 @@ class PlannedFile(NamedTuple):
     pieces: Sequence[Piece]
     raw_bytes: float
     estimated_bytes: float
+
+    @property
+    def row_count(self) -> int:
+        return sum(piece.stop - piece.start for piece in self.pieces)
+
+    def path(self, unique: str, spec: WriteSpec) -> str:
+        name = file_name(self.number, unique, self.slot if spec.buckets else None, spec.style.compression)
+        return f"{self.folder}/{name}".lstrip("/")
 
 
 class StagedFile(NamedTuple):
@@ -95,14 +104,14 @@ def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedF
     largest = max((sum(file.raw_bytes for file in files) for files in groups), default=0)
     at_once = min(MAX_GROUPS_AT_ONCE, int(ROW_GROUP_BYTES / (largest + 1)))
     staged = [done for files in storage.ahead(write_group, groups, at_once) for done in files]
-    storage.sync(f"{spec.staging}/{done.file.path.rpartition('/')[2]}" for done in staged)
+    storage.sync(f"{spec.staging}/{storage_paths.name(done.file.path)}" for done in staged)
     return staged
 
 
 def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> StagedFile:
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
-    name = file_name(planned.number, uuid.uuid4().hex, planned.slot if spec.buckets else None, spec.style.compression)
-    path, storage = f"{spec.staging}/{name}", table_storage_for(spec.staging)
+    target = planned.path(uuid.uuid4().hex, spec)
+    path, storage = f"{spec.staging}/{storage_paths.name(target)}", table_storage_for(spec.staging)
     days: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:
@@ -114,7 +123,7 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
         _encode(sink, noting_batches(), spec)
     with storage.open(path) as source:
         written = pq.ParquetFile(source, coerce_int96_timestamp_unit=spec.style.int96_unit)
-        footer, row_count = written.metadata, sum(piece.stop - piece.start for piece in planned.pieces)
+        footer, row_count = written.metadata, planned.row_count
         if footer.num_rows != row_count:
             raise TransientError(
                 f"{path} has {footer.num_rows:,} rows instead of {row_count:,}. Nothing was published."
@@ -122,7 +131,7 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
         total = 0
         if spec.has_checksum and written.schema_arrow.equals(spec.file_schema):
             total = sum(map(checksum, written.iter_batches(16_384, use_threads=False)))
-        file = DataFile(f"{planned.folder}/{name}".lstrip("/"), source.size(), row_count, tuple(sorted(map(str, days))))
+        file = DataFile(target, source.size(), row_count, tuple(sorted(map(str, days))))
     return StagedFile(file, total, delta_statistics(footer, spec.file_schema) if spec.has_delta_statistics else None)
 
 

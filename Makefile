@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install java demo up test test-fast lint bench soak
+.PHONY: install pin java demo up test test-fast lint bench soak
 
 install: .venv/installed
 
@@ -12,6 +12,9 @@ install: .venv/installed
 	@$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --requirement requirements.txt --editable .
 	@$(BIN)/python -m compileall -q layoutflow spark_jobs plugins
 	@touch $@
+
+pin:
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras --output-file requirements.txt pyproject.toml
 
 # Checks Java, and records Spark's classes once so that each job starts sooner.
 java: install

@@ -66,7 +66,8 @@ from layoutflow_spark.engine import Engine
 from layoutflow_spark.write.layout_write import LayoutWrite
 started = time.perf_counter()
 summary = LayoutWrite(Engine("local"), *pickle.load(open({spill!r}, "rb"))).summary()
-print("ANSWER", json.dumps([time.perf_counter() - started, summary.planned_files, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) // 1024]))
+peak_kib = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print("ANSWER", json.dumps([time.perf_counter() - started, summary.planned_files, peak_kib // 1024]))
 """
 
 

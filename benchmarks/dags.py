@@ -12,6 +12,7 @@ from benchmarks.harness import (
     ENVIRONMENT,
     OURS,
     OUT,
+    ROOT,
     WORK,
     clear_output,
     content_of,
@@ -23,7 +24,7 @@ from benchmarks.harness import (
 from benchmarks.writes import CLEAN, TABLE, Rows, csv, parquet, small_csv
 from layoutflow_airflow.local import LocalAirflow
 
-LOADER = "# airflow dag\nfrom pathlib import Path\nfrom layoutflow_airflow import load_dags\nload_dags(Path(__file__).parent)\n"
+LOADER = ROOT / "dags" / "load_pipelines.py"
 BY_HAND = """
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import DAG, chain
@@ -56,7 +57,7 @@ def _fresh(name: str) -> Path:
 def daily_dag(rounds: int) -> Rows:
     """A daily DAG of three steps (clean, partition and sort, aggregate), from the run's start to its end"""
     dags, landing = _fresh("dags"), OUT / "2026-01-01"
-    (dags / "loader.py").write_text(LOADER)
+    shutil.copy(LOADER, dags)
     shutil.move(pipeline_file({"raw": csv(OUT / "{date}")}, TABLES, OURS), dags)
     commands = [
         stock("clean", csv(landing), OUT / "cleaned", False),
@@ -95,11 +96,10 @@ def parsing(rounds: int) -> Rows:
     tables = {f"t{number}": {"input": f"t{number - 1}" if number else "raw", **CLEAN} for number in range(10)}
     for number in range(100):
         shutil.move(pipeline_file({"raw": csv(OUT)}, tables, f"p{number}"), dags)
-    (dags / "loader.py").write_text(LOADER)
+    shutil.copy(LOADER, dags)
     code = (
         "import time; from airflow.dag_processing.dagbag import DagBag; started = time.perf_counter();"
         f"assert len(DagBag({str(dags)!r}).dags) == 100; print('ANSWER', time.perf_counter() - started)"
     )
-    yield {
-        "seconds": f"{median(timed(python(code), {'AIRFLOW_HOME': str(dags / 'home')}).answer for _ in range(rounds)):.1f}"
-    }
+    seconds = [timed(python(code), {"AIRFLOW_HOME": str(dags / "home")}).answer for _ in range(rounds)]
+    yield {"seconds": f"{median(seconds):.1f}"}

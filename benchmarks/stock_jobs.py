@@ -149,7 +149,8 @@ def merge_without_literals(path: str, region: str, rounds: int) -> int:
         spark.range(100).selectExpr("id", f"'{region}' AS region", f"{number} AS at").createOrReplaceTempView("s")
         try:
             spark.sql(
-                f"MERGE INTO delta.`{path}` t USING s ON t.region = s.region AND t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+                f"MERGE INTO delta.`{path}` t USING s ON t.region = s.region AND t.id = s.id WHEN MATCHED THEN "
+                "UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
             )
         except Exception as error:
             if "DELTA_CONCURRENT" not in str(error):

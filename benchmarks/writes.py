@@ -47,7 +47,8 @@ def _partitioned(source: dict[str, Any], keys: list[str], target: int = TARGET) 
 
 
 def _with_duckdb(source: dict[str, Any], rounds: int) -> Rows:
-    query = f"COPY (FROM read_{source['format']}('{source['path']}/*')) TO '{TABLE}' (FORMAT parquet, PARTITION_BY (date, dept))"
+    rows = f"read_{source['format']}('{source['path']}/*')"
+    query = f"COPY (FROM {rows}) TO '{TABLE}' (FORMAT parquet, PARTITION_BY (date, dept))"
     yield from Race(
         _partitioned(source, KEYS) | {"DuckDB": python(f"import duckdb; duckdb.sql({query!r})")}, TARGET
     ).run(rounds)

@@ -104,7 +104,8 @@ def _layout_to_keep(table: TableView, step: Compaction) -> Layout:
     size = step.target_file_size or own.layout.target_file_size
     if step.sort_by or (own.layout.is_planned and size != own.layout.target_file_size):
         raise PipelineError(
-            f"{table.path} has a declared layout. Change its size or order in the pipeline file, and run with --rebuild."
+            f"{table.path} has a declared layout. Change its size or order in the pipeline file, "
+            "and run with --rebuild."
         )
     return own.layout.model_copy(update={"target_file_size": size, "distribute": None})
 
@@ -150,7 +151,8 @@ def _list_foreign(path: str) -> dict[str, FileInfo]:
         if not storage_paths.is_hidden(name):
             if bucket_of(name) is not None:
                 raise refuse(
-                    f"{name} is a bucket's file, and the buckets' definition is not in the folder. Declare it as a layoutflow table instead"
+                    f"{name} is a bucket's file, and the buckets' definition is not in the folder. "
+                    "Declare it as a layoutflow table instead"
                 )
             listed[name] = file
     if not listed:

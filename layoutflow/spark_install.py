@@ -31,7 +31,8 @@ def require_spark() -> str:
             continue
     if len(set(versions.values())) != 1 or not (spark_home() / "bin" / "spark-submit").exists():
         raise SetupError(
-            f"Found {versions or 'no pyspark'} and Spark in {spark_home()}. pyspark and pyspark-client share files, so both must be "
+            f"Found {versions or 'no pyspark'} and Spark in {spark_home()}. pyspark and pyspark-client share files, "
+            "so both must be "
             "there in one version: pip install --force-reinstall --no-deps pyspark-client==4.1.3 pyspark==4.1.3"
         )
     return next(iter(versions.values()))

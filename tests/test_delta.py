@@ -58,7 +58,8 @@ def test_planned_sizes_then_other_partition_columns(project):
     for column, file_count in (("p", 6), ("q", 6)):
         project.declare(f"""
             sources: {{raw: {{path: in.parquet, format: parquet}}}}
-            tables: {{t: {{input: raw, format: delta, vacuum: 7d, layout: {{partition_by: {column}, target_file_size: 64KiB}}}}}}
+            tables:
+              t: {{input: raw, format: delta, vacuum: 7d, layout: {{partition_by: {column}, target_file_size: 64KiB}}}}
         """).run()
         result = audit_table(project.warehouse / "t")
         assert (result.passed, result.file_count, result.row_count) == (True, file_count, 50_000)

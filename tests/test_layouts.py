@@ -20,7 +20,8 @@ TARGET = 128 * KIB
 def write(project, rows, layout, extra="", **options):
     project.deliver("in.parquet", rows)
     project.declare(
-        f"sources: {{raw: {{path: in.parquet, format: parquet}}}}\ntables: {{t: {{input: raw, layout: {layout}, {extra}}}}}"
+        f"sources: {{raw: {{path: in.parquet, format: parquet}}}}\n"
+        f"tables: {{t: {{input: raw, layout: {layout}, {extra}}}}}"
     )
     return project.run(**options)["t"]
 

@@ -31,7 +31,8 @@ def as_text(frame):
 def test_values_and_types_equal_sparks(project, spark, route):
     source = project.deliver("in.parquet", AWKWARD)
     project.declare(
-        f"timezone: Asia/Tokyo\nsources: {{raw: {{path: in.parquet, format: parquet}}}}\ntables: {{t: {{input: raw, {route}}}}}"
+        f"timezone: Asia/Tokyo\nsources: {{raw: {{path: in.parquet, format: parquet}}}}\n"
+        f"tables: {{t: {{input: raw, {route}}}}}"
     ).run()
     theirs = project.warehouse / "theirs"
     spark.read.parquet(str(source)).coalesce(1).write.parquet(str(theirs))
@@ -86,7 +87,8 @@ def test_a_key_that_only_spark_can_hash_is_found_in_its_bucket(project, spark):
         "in.parquet", duckdb.sql("SELECT (range / 4)::DECIMAL(9,2) AS price FROM range(100)").to_arrow_table()
     )
     project.declare(
-        "sources: {raw: {path: in.parquet, format: parquet}}\ntables: {t: {input: raw, layout: {bucket_by: price, buckets: 8}}}"
+        "sources: {raw: {path: in.parquet, format: parquet}}\n"
+        "tables: {t: {input: raw, layout: {bucket_by: price, buckets: 8}}}"
     ).run()
     assert (
         read_table(spark, project.warehouse / "t").groupBy("price").count().where("price IN (1.25, 7.5)").count() == 2

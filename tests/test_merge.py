@@ -31,7 +31,12 @@ def orders(partition_by="region"):
 
 
 def test_the_latest_row_wins_in_any_order_of_arrival(project):
-    downstream = """  counts: {input: orders, mode: replace_partitions, aggregate: {by: region, values: {n: count(*)}}, layout: {partition_by: region}}"""
+    downstream = """  counts:
+        input: orders
+        mode: replace_partitions
+        aggregate: {by: region, values: {n: count(*)}}
+        layout: {partition_by: region}
+    """
     project.declare(orders() + downstream)
     project.deliver(
         "2026-01-01.csv", [(1, "NA", 1, "old"), (2, "NA", 1, "old"), (3, "NA", 5, "tie"), (4, "NA", 1, "only")], HEADER
@@ -111,7 +116,8 @@ def test_a_merge_whose_record_was_lost_is_repeated_without_harm(project, monkeyp
     project.declare("""
         sources: {raw: {path: in.parquet, format: parquet}}
         tables:
-          t: {input: raw, format: delta, mode: merge, merge: {keys: [my.id, p]}, max_rejected: 50%, layout: {partition_by: p}}
+          t: {input: raw, format: delta, mode: merge, merge: {keys: [my.id, p]},
+              max_rejected: 50%, layout: {partition_by: p}}
     """)
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(merge, "_record", lambda *given: 1 / 0)

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.jvm
 JOIN_IN_A_NEW_PROCESS = """
 from pyspark.sql import SparkSession
 from layoutflow_spark import read_table
-spark = SparkSession.builder.master("local[2]").config("spark.sql.autoBroadcastJoinThreshold", -1).config("spark.ui.enabled", False).getOrCreate()
+conf = {"spark.sql.autoBroadcastJoinThreshold": -1, "spark.ui.enabled": False}
+spark = SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()
 joined = read_table(spark, "warehouse/a").join(read_table(spark, "warehouse/b"), "k")
 print(len(joined.collect()), "rows")
 joined.explain()
@@ -44,7 +45,8 @@ def test_200_buckets_from_200_tasks_are_200_files(project):
     project.deliver("in/1.parquet", {"k": range(20_000)})
     project.declare("""
         sources: {raw: {path: in, format: parquet}}
-        tables: {t: {input: raw, sql: "SELECT /*+ REPARTITION(200) */ * FROM raw", layout: {bucket_by: k, buckets: 200}}}
+        tables:
+          t: {input: raw, sql: "SELECT /*+ REPARTITION(200) */ * FROM raw", layout: {bucket_by: k, buckets: 200}}
     """).run()
     assert len(project.files("t")) == 200
     assert project.rows("t", "count(*)") == [(20_000,)]

@@ -179,7 +179,9 @@ def test_of_several_inner_joins_the_smaller_goes_first(project):
           large: {path: large.parquet, format: parquet}
           small: {path: small.parquet, format: parquet}
         tables:
-          t: {input: facts, join: [{table: large, keys: a, strategy: sort_merge}, {table: small, keys: b, strategy: broadcast}]}
+          t:
+            input: facts
+            join: [{table: large, keys: a, strategy: sort_merge}, {table: small, keys: b, strategy: broadcast}]
     """).run()["t"]
     assert report.query.joins == ("BroadcastHashJoin", "SortMergeJoin")
     assert pq.read_table(project.files("t")).to_pylist() == [{"a": 1, "b": 1, "x": 1, "y": 7}]

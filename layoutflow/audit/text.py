@@ -20,7 +20,8 @@ def report_line(report: RunReport) -> str:
         )
     if report.outcome == "planned":
         parts.append(
-            f"about {write.planned_files:,} file(s), {format_size(write.planned_bytes)} in {write.partitions:,} partition(s)"
+            f"about {write.planned_files:,} file(s), "
+            f"{format_size(write.planned_bytes)} in {write.partitions:,} partition(s)"
         )
     else:
         parts.append(f"wrote {write.files:,} file(s), {format_size(write.bytes)}")

@@ -61,7 +61,8 @@ def partition_problem(table: Table, input_partition_by: Collection[str]) -> str 
     if set(table.layout.partition_by) <= set(input_partition_by):
         return None
     return (
-        f"replace_partitions needs the partition columns to be among the input's ({', '.join(input_partition_by) or 'none'}). "
+        "replace_partitions needs the partition columns to be among the input's "
+        f"({', '.join(input_partition_by) or 'none'}). "
         "Partition the two alike, or use mode: replace or append."
     )
 

@@ -53,7 +53,8 @@ def _rewrite(engine: Engine, plan: CompactionPlan, staging: Staging) -> Outcome:
     differing = [folder for folder in spill.checksums if (checksums[folder] - spill.checksums[folder]) % (1 << 64)]
     if differing or sum(done.file.rows for done in staged) != row_count:
         raise TableError(
-            f"{table.path} {''.join(differing[:1])}: the rewritten rows or types differ from the originals. Nothing was changed."
+            f"{table.path} {''.join(differing[:1])}: the rewritten rows or types differ from the originals. "
+            "Nothing was changed."
         )
     if plan.listed:
         now = {file.path: file for file in storage_for(table.path).walk(table.path)}

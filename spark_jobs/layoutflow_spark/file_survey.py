@@ -83,7 +83,8 @@ def _common_schema(path: str, kinds: dict[_Kind, str]) -> pa.Schema:
             known, where = columns.setdefault(column.name, (column, name))
             if known.type != column.type:
                 raise TableError(
-                    f"{path}: {column.name!r} is {known.type} in {where} and {column.type} in {name}, and one file cannot hold both. Nothing was changed."
+                    f"{path}: {column.name!r} is {known.type} in {where} and {column.type} in {name}, "
+                    "and one file cannot hold both. Nothing was changed."
                 )
     return pa.schema(
         column.with_nullable(any(name not in kind.schema.names or kind.schema.field(name).nullable for kind in kinds))
@@ -125,7 +126,8 @@ def _kind_of(parquet: pq.ParquetFile, source: pa.NativeFile, file: DataFile) -> 
             nanos, micros = (whole.read([name])[name].cast(pa.int64()) for whole in (exact, parquet))
             if pc.any(pc.greater(pc.abs(pc.subtract(pc.divide(nanos, 1000), micros)), 1)).as_py():
                 raise TableError(
-                    f"{file.path}: {name!r} has INT96 times outside 1678 to 2261, which cannot be kept exactly. Nothing was changed."
+                    f"{file.path}: {name!r} has INT96 times outside 1678 to 2261, which cannot be kept exactly. "
+                    "Nothing was changed."
                 )
     groups = [footer.row_group(index) for index in range(footer.num_row_groups)]
     order = groups[0].sorting_columns or () if groups else ()

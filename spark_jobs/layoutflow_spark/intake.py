@@ -48,7 +48,8 @@ class Intake:
             for name, kind in to_columns(plan.schema).items():
                 if columns.setdefault(name, kind) != kind:
                     raise DataError(
-                        f"Source {read.name}: {name!r} is {kind} on {key}, but {columns[name]} before. Declare its type in columns."
+                        f"Source {read.name}: {name!r} is {kind} on {key}, but {columns[name]} before. "
+                        "Declare its type in columns."
                     )
         return columns | ({BATCH_COLUMN: "date"} if columns and self._stamps(read) else {})
 

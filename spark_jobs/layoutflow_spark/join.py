@@ -58,7 +58,8 @@ def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool
         {name.lower() for name in left.columns if name not in keys} & {name.lower() for name in right.columns}
     ):
         raise PipelineError(
-            f"join: both sides have {', '.join(shared)}. List the columns of {join.table} to keep in select, or rename them."
+            f"join: both sides have {', '.join(shared)}. List the columns of {join.table} to keep in select, "
+            "or rename them."
         )
     if join.relationship == "many_to_one" and join.how not in ("semi", "anti"):
         _require_unique(right, keys, join)

@@ -54,7 +54,8 @@ def join_findings(change: Change, plan: QueryPlan) -> Iterator[Finding]:
         reasons = {
             f"they have {left.buckets} and {right.buckets} buckets. Give both the same number.": left.buckets
             != right.buckets,
-            f"they are bucketed by {list(left.bucket_by)} and {list(right.bucket_by)}, and joined on {list(join.keys)}. "
+            f"they are bucketed by {list(left.bucket_by)} and {list(right.bucket_by)}, "
+            f"and joined on {list(join.keys)}. "
             "Bucket both by the join keys, in one order.": left.bucket_by != right.bucket_by
             or set(join.keys) != set(left.bucket_by),
             "a key is cast or cleaned before the join. Do that before bucketing.": join.cast_keys

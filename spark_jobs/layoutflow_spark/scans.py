@@ -150,7 +150,8 @@ class TableScan:
             parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=self.int96_unit)
             if file.rows and parquet.metadata.num_rows != file.rows:
                 raise TableError(
-                    f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. Restore it, or run with --rebuild."
+                    f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. "
+                    "Restore it, or run with --rebuild."
                 )
             groups = range(parquet.num_row_groups * index // count, parquet.num_row_groups * (index + 1) // count)
             for group in groups:

@@ -56,7 +56,8 @@ def _carried(engine: Engine, change: Change, replacement: Replacement, spec: Wri
         return []
     if change.target.delta and not change.target.delta.has_plain_files:
         raise TableError(
-            f"{change.target.path} has deletion vectors, column mapping or row tracking, which append cannot keep. Turn them off."
+            f"{change.target.path} has deletion vectors, column mapping or row tracking, which append cannot keep. "
+            "Turn them off."
         )
     workers = engine.workers(sum(file.bytes for file in replacement.carried))
     scan = TableScan(
@@ -81,5 +82,6 @@ def _require_own_partitions(change: Change, folders: set[str], staging: Staging)
             for prefix in ("/".join(parts[: depth + 1]) for depth in range(len(parts))):
                 if spelled.setdefault(prefix.casefold(), prefix) != prefix:
                     raise DataError(
-                        f"{prefix} and {spelled[prefix.casefold()]} are one folder on this disk. Normalize the column's case in clean."
+                        f"{prefix} and {spelled[prefix.casefold()]} are one folder on this disk. "
+                        "Normalize the column's case in clean."
                     )

@@ -67,7 +67,8 @@ def bucketed_table_ddl(name: str, table: TableInput) -> str:
     def clause(words: str, names: Sequence[str]) -> str:
         return f"{words} ({', '.join(map(quote_name, names))})" if names else ""
 
-    buckets = f"{clause('CLUSTERED BY', layout.bucket_by)} {clause('SORTED BY', layout.row_order)} INTO {layout.buckets} BUCKETS"
+    order = clause("SORTED BY", layout.row_order)
+    buckets = f"{clause('CLUSTERED BY', layout.bucket_by)} {order} INTO {layout.buckets} BUCKETS"
     return (
         f"CREATE TABLE IF NOT EXISTS {name} ({to_ddl(table.description.columns)}) USING parquet "
         "OPTIONS (__globPaths__ 'false') "
@@ -81,7 +82,8 @@ def _bucketed(spark: SparkSession, table: TableInput) -> DataFrame:
     committed = {file.path for file in table.state.files}
     if odd := sorted({name for name in found if not storage_paths.is_hidden(name)} ^ committed):
         raise TableError(
-            f"{table.path}: {odd[0]} disagrees with the table's commits, so its buckets cannot be trusted. Run layoutflow audit on it."
+            f"{table.path}: {odd[0]} disagrees with the table's commits, so its buckets cannot be trusted. "
+            "Run layoutflow audit on it."
         )
     if not committed:
         return parquet_frame(spark, [], table.description.columns)
@@ -105,5 +107,6 @@ def _require_readable_names(spark: SparkSession, paths: Sequence[str]) -> None:
     encoding = spark._jvm.System.getProperty("sun.jnu.encoding")  # type: ignore[union-attr]
     if encoding.upper() != "UTF-8":
         raise SetupError(
-            f"This JVM reads file names as {encoding}, and would skip the table's non-ASCII partitions. Start it with LC_ALL=C.UTF-8."
+            f"This JVM reads file names as {encoding}, and would skip the table's non-ASCII partitions. "
+            "Start it with LC_ALL=C.UTF-8."
         )

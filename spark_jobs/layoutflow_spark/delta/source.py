@@ -18,6 +18,7 @@ def delta_frame(spark: SparkSession, read: DeltaInput) -> DataFrame:
     for name, kind in columns_of(frame).items():
         if kind != read.columns[name]:
             raise DataError(
-                f"Source {read.name}: {name!r} is stored as {kind}, not {read.columns[name]}. Declare that, and cast it in clean.derive."
+                f"Source {read.name}: {name!r} is stored as {kind}, not {read.columns[name]}. Declare that, "
+                "and cast it in clean.derive."
             )
     return frame

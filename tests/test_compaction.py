@@ -195,3 +195,17 @@ def test_5000_files_survive_a_sigkill_while_writing_and_one_while_publishing(lak
     assert lake.run()["tidy"].outcome == "unchanged"
     assert len(lake.files("t")) == 5
     assert lake.rows("t") == before
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_an_order_that_no_footer_states_is_kept(lake, is_sorted):
+    random = np.random.default_rng(0)
+    parts = [
+        pa.table({"noise": random.random(99), "b": random.random(99), "a": random.integers(0, 9, 99)}) for _ in "abc"
+    ]
+    order = [("a", "ascending"), ("b", "ascending")]
+    for number, rows in enumerate(parts):
+        lake.put(f"{number}.parquet", rows.sort_by(order) if is_sorted else rows)
+    lake.run()
+    everything = pa.concat_tables(parts)
+    assert pq.read_table(lake.files("t")) == (everything.sort_by(order) if is_sorted else everything)

@@ -12,6 +12,7 @@ from layoutflow.staging import Staging
 from layoutflow.storage import storage_for
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.file_survey import survey
+from layoutflow_spark.observed_order import observed_order
 from layoutflow_spark.scans import OPENING_COST_BYTES, TableScan
 from layoutflow_spark.write.for_table import spec_for
 from layoutflow_spark.write.layout_write import LayoutWrite
@@ -42,6 +43,7 @@ def _rewrite(engine: Engine, plan: CompactionPlan, staging: Staging) -> Outcome:
     spec, files = replace(spec, partition_limit=len(plan.files), file_limit=10 * spec.file_limit), plan.files
     if own is None:
         spec, files = survey(table.path, files, spec, workers)
+        spec = replace(spec, row_order=spec.row_order or observed_order(table.path, files, spec))
     scans = TableScan(table.path, None, int96_unit=spec.style.int96_unit or "us").over(files, workers.parallelism)
     spill = Spill.of(workers.map(partial(spill_scan, spec), scans))
     write = LayoutWrite(engine, spec, spill)

@@ -21,6 +21,7 @@ from layoutflow.settling import expand_setting, settled
 from layoutflow.sizes import MIB
 from layoutflow.spark_install import require_spark, spark_home
 from layoutflow.spark_properties import properties_text
+from layoutflow.storage import table_storage_for
 from layoutflow.warm_up import warm_up_in_background
 
 LITTLE_WORK_BYTES = 48 * MIB
@@ -61,6 +62,8 @@ def prepare_submission(
     """`master` and `deploy_mode` are those of a connection; `spark` stands in for the job's own settings."""
     require_java()
     require_spark()
+    for step in job.steps:
+        table_storage_for(job.pipeline.path_of(step))  # Refuses a store that cannot hold tables.
     settings = spark or job.spark
     master, own_conf = master or master_of(settings), _expanded_conf(settings)
     is_local, is_standalone = master.startswith("local"), master.startswith("spark://")

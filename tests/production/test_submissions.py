@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from layoutflow import jars, submission
-from layoutflow.errors import PipelineError
+from layoutflow import jars, run_pipeline, submission
+from layoutflow.errors import PipelineError, SetupError
 from layoutflow.job import Job
 
 KUBERNETES = "k8s://https://127.0.0.1:6443"
@@ -81,3 +81,11 @@ def test_a_table_overrides_its_pipeline_and_the_site_but_lists_add_up(prepare, p
     with prepare(pipeline, "{conf: {spark.executor.memory: 8g}}") as (_, settings):
         assert [settings[f"spark.executor.{name}"] for name in ("memory", "cores", "instances")] == ["8g", "3", "9"]
     assert settings["spark.jars"].endswith("/jars/log-store,/site.jar,/own.jar")
+
+
+@pytest.mark.parametrize("scheme", ["hdfs", "gs", "abfss"])
+def test_a_warehouse_without_an_exclusive_create_is_refused_before_it_is_opened(project, monkeypatch, scheme):
+    monkeypatch.setattr("layoutflow.storage._other_storage", pytest.fail)
+    pipeline = project.declare("sources: {raw: {path: in, format: csv}}\ntables: {copy: {input: raw}}").pipeline
+    with pytest.raises(SetupError, match="no exclusive create"):
+        run_pipeline(pipeline.model_copy(update={"warehouse": f"{scheme}://127.0.0.1/warehouse"}))

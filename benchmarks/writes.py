@@ -21,6 +21,7 @@ from benchmarks.harness import (
     timed,
 )
 from benchmarks.shapes import SHAPES
+from layoutflow.jars import COMET
 from layoutflow.sizes import MIB
 from layoutflow.warm_up import warm_up
 
@@ -96,20 +97,9 @@ def small_step(rounds: int) -> Rows:
     ).run(rounds)
 
 
-COMET = {
-    "packages": ["org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"],
-    "conf": {
-        "spark.plugins": "org.apache.spark.CometPlugin",
-        "spark.shuffle.manager": "org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager",
-        "spark.memory.offHeap.enabled": "true",
-        "spark.memory.offHeap.size": "4g",
-    },
-}
-
-
 def transforms(rounds: int) -> Rows:
     """Transforms of 12 million Parquet rows, which run in Spark SQL"""
-    warm_up(COMET["packages"])
+    warm_up([COMET])
     sources = {"raw": parquet(data.logs(12)), "users": parquet(data.users())}
     steps = {
         "clean": (CLEAN, stock("clean", sources["raw"], TABLE, False)),
@@ -122,7 +112,7 @@ def transforms(rounds: int) -> Rows:
     for step, (table, by_hand) in steps.items():
         contenders = {
             name: [LAYOUTFLOW, "run", str(pipeline_file(sources, {"t": {"input": "raw", **table}}, file, spark=spark))]
-            for name, file, spark in ((OURS, "bench", {}), ("layoutflow with Comet", "comet", COMET))
+            for name, file, spark in ((OURS, "bench", {}), ("layoutflow with Comet", "comet", {"comet": True}))
         }
         yield from ({"step": step} | row for row in Race(contenders | {"spark-submit": by_hand}).run(rounds))
 

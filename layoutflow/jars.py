@@ -13,6 +13,7 @@ from pathlib import Path
 from layoutflow.errors import TransientError
 from layoutflow.spark_install import cache_folder, spark_home
 
+COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
 DELTA = "io.delta:delta-spark_4.1_2.13:4.4.1"
 
 _UNUSED_AWS_SERVICE = re.compile(r"software/amazon/awssdk/services/(?!(s3|s3control|sts|kms|sso|ssooidc|dynamodb)/)")

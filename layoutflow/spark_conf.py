@@ -24,6 +24,12 @@ DEFAULTS = {
     "spark.python.sql.dataFrameDebugging.enabled": "false",
     "spark.executorEnv.LC_ALL": "C.UTF-8",
 }
+COMET = {
+    "spark.plugins": "org.apache.spark.CometPlugin",
+    "spark.shuffle.manager": "org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager",
+    "spark.memory.offHeap.enabled": "true",
+    "spark.memory.offHeap.size": "4g",
+}
 DELTA = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
@@ -84,6 +90,9 @@ def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
     if "delta" in declared or any(is_delta(pipeline.path_of(name)) for name in tables):
         packages.append(jars.DELTA)
         conf |= DELTA
+    if job.spark.comet:
+        packages.append(jars.COMET)
+        conf |= COMET
     if any(scheme_of(pipeline.path_of(name)) == "s3" for name in names):
         packages.append(jars.hadoop_aws())
         conf |= s3_conf() | ({LOG_STORE_SETTING: LOG_STORE_CLASS} if jars.DELTA in packages else {})

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from layoutflow.errors import LayoutflowError
-from layoutflow.jars import DELTA, resolve_jars
+from layoutflow.jars import COMET, DELTA, resolve_jars
 from layoutflow.jvm import ARCHIVE_VARIABLE, class_archive, require_java
 
 RETRY_AFTER_SECONDS = 24 * 3600
@@ -89,7 +89,7 @@ def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
         "name": "warm_up",
         "warehouse": "warehouse",
         "folder": folder,
-        "spark": {"packages": [package for package in packages if package != DELTA]},
+        "spark": {"comet": COMET in packages, "packages": [name for name in packages if name not in (COMET, DELTA)]},
         "sources": {"rows": {"path": "rows.csv", "format": "csv", "columns": columns}},
         "tables": tables,
     }

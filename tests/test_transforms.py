@@ -4,6 +4,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from layoutflow import run_pipeline
 from layoutflow.errors import DataError, PipelineError
 from layoutflow_spark.main import describe_failure
 
@@ -185,3 +186,12 @@ def test_of_several_inner_joins_the_smaller_goes_first(project):
     """).run()["t"]
     assert report.query.joins == ("BroadcastHashJoin", "SortMergeJoin")
     assert pq.read_table(project.files("t")).to_pylist() == [{"a": 1, "b": 1, "x": 1, "y": 7}]
+
+
+def test_comet_gives_the_same_rows_and_the_same_proof(project):
+    join(project, "how: left", RIGHT, (BUCKETS, BUCKETS))
+    expected = project.rows("t")
+    project.declare("spark: {comet: true}\n" + project.file.read_text().split("\n", 2)[2])
+    query = run_pipeline(project.pipeline, rebuild=True)[-1].run.query
+    assert project.rows("t") == expected
+    assert (query.joins, query.exchanges, query.sorts) == (("SortMergeJoin",), 0, 0)

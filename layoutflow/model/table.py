@@ -35,6 +35,8 @@ class SparkSettings(Settings):
     """The Hive metastore in which tables are registered after each commit."""
     broadcast_threshold: Size | None = None
     """A join's right side is broadcast up to this size; 0 turns that off."""
+    comet: bool | None = None
+    """Run Spark SQL on DataFusion Comet's native engine."""
     packages: Names = ()
     """Maven coordinates of further jars."""
     conf: Mapping[str, Text] = {}

@@ -15,7 +15,7 @@ def executed_plan(frame: DataFrame) -> QueryPlan:
     """Call it after an action on `frame`, when adaptive execution has settled the plan."""
     nodes = list(_walk(frame._jdf.queryExecution().executedPlan()))
     names = [name for name, _ in nodes]
-    scans = [node.metrics() for name, node in nodes if name == "FileSourceScanExec"]
+    scans = [node.metrics() for name, node in nodes if name.endswith("ScanExec")]
 
     def scanned(metric: str) -> int:
         return sum(metrics.apply(metric).value() for metrics in scans if metrics.contains(metric))
@@ -30,7 +30,7 @@ def executed_plan(frame: DataFrame) -> QueryPlan:
 
 
 def _walk(node: Any) -> Iterator[tuple[str, Any]]:
-    name = node.getClass().getSimpleName()
+    name = node.getClass().getSimpleName().removeprefix("Comet")
     yield name, node
     if name == "AdaptiveSparkPlanExec":
         yield from _walk(node.executedPlan())

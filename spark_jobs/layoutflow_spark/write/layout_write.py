@@ -68,9 +68,10 @@ class _Group:
     def files(self) -> list[PlannedFile]:
         return [self.file(number, start, stop) for number, (start, stop) in enumerate(pairwise(self.cuts))]
 
-    def sample(self) -> PlannedFile:
-        """From the middle: a tenth of the rows, within what one row group holds."""
-        share = min(1.0, min(max(self.raw[-1] / 10, MIB), ROW_GROUP_BYTES) / self.raw[-1])
+    def sample(self, target_bytes: int) -> PlannedFile:
+        """A tenth of the rows, from the middle. Up to a whole row group, where many files hang on the estimate."""
+        most = ROW_GROUP_BYTES if self.raw[-1] > 8 * target_bytes else ROW_GROUP_BYTES // 4
+        share = min(1.0, min(max(self.raw[-1] / 10, MIB), most) / self.raw[-1])
         count = max(1, round(self.rows[-1] * share))
         start = (self.rows[-1] - count) // 2
         return self.file(0, start, start + count)
@@ -159,13 +160,13 @@ class LayoutWrite:
         """Parquet is hardly ever larger than its rows in memory, so a group under one file's size needs no sample."""
         target = self._spec.target
         sampled = [group for group in self._groups if group.key[1] is None and group.raw[-1] > 1.4 * target.bytes]
-        samples = [group.sample() for group in sampled]
+        samples = [group.sample(target.bytes) for group in sampled]
         if samples:
             sizes = self._run(measure_samples, samples)
         elif self._groups:
             # One block tells enough for the report, and is not worth a job.
             block = max(self._groups, key=lambda group: group.raw[-1]).segments[0][0]
-            samples = [_Group(("", None), [(block,)]).sample()]
+            samples = [_Group(("", None), [(block,)]).sample(target.bytes)]
             sizes = measure_samples(self._spec, samples)
         else:
             return

@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from benchmarks import costs, dags, layouts, merges, writes
+from benchmarks import costs, dags, layouts, merges, s3_audit, writes
 from benchmarks.harness import WORK, print_table
 from layoutflow.jars import DELTA
 from layoutflow.warm_up import OFF_VARIABLE, warm_up
@@ -15,7 +15,7 @@ CASES = {
         *(dags.daily_dag, dags.parsing),
         *(writes.bucketed, writes.compaction, writes.scale),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
-        *(costs.reading, costs.planning, costs.history, costs.audit),
+        *(costs.reading, costs.planning, costs.history, costs.audit, s3_audit.s3_audit),
     )
 }
 

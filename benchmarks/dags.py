@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from collections import defaultdict
 from datetime import datetime
 from pathlib import Path
@@ -22,7 +23,8 @@ from benchmarks.harness import (
     timed,
 )
 from benchmarks.writes import CLEAN, TABLE, Rows, csv, parquet, small_csv
-from layoutflow_airflow.local import LocalAirflow
+from layoutflow_airflow.local import AirflowClient, LocalAirflow
+from layoutflow_airflow.local.client import FINISHED
 
 LOADER = ROOT / "dags" / "load_pipelines.py"
 BY_HAND = """
@@ -58,7 +60,7 @@ def daily_dag(rounds: int) -> Rows:
     """A daily DAG of three steps (clean, partition and sort, aggregate), from the run's start to its end"""
     dags, landing = _fresh("dags"), OUT / "2026-01-01"
     shutil.copy(LOADER, dags)
-    shutil.move(pipeline_file({"raw": csv(OUT / "{date}")}, TABLES, OURS), dags)
+    shutil.move(pipeline_file({"raw": csv(OUT / "{date}")}, TABLES, OURS, airflow={"retries": 0}), dags)
     commands = [
         stock("clean", csv(landing), OUT / "cleaned", False),
         stock("daily_partitions", parquet(OUT / "cleaned"), OUT / "logs"),
@@ -68,26 +70,33 @@ def daily_dag(rounds: int) -> Rows:
     connection = {"AIRFLOW_CONN_SPARK_DEFAULT": json.dumps({"conn_type": "spark", "host": "local[*]"})}
     with LocalAirflow(_fresh("airflow"), dags, ENVIRONMENT | connection) as airflow:
         for size, files in {"20,000 rows": small_csv(), "4 million rows, gzip": data.as_csv(data.logs(4))}.items():
-            seconds, contents = defaultdict(list), set()
+            spans, contents = defaultdict(list), set()
             for dag_id in (OURS, "by_hand") * rounds:
                 clear_output()
                 landing.symlink_to(files)
-                run = airflow.client.trigger(dag_id, **({"date": "2026-01-01"} if dag_id == OURS else {}))
-                assert set(airflow.client.finish(run).values()) == {"success"}
-                run = airflow.client.runs(dag_id)[-1]
-                seconds[dag_id].append(
-                    (
-                        datetime.fromisoformat(run["end_date"]) - datetime.fromisoformat(run["start_date"])
-                    ).total_seconds()
-                )
+                spans[dag_id].append(_run(airflow.client, dag_id))
                 contents.add(content_of(TABLE))
             assert len(contents) == 1
-            ratio = median(theirs / own for own, theirs in zip(*seconds.values(), strict=True))
-            yield (
-                {"day": size}
-                | {f"{name}, seconds": f"{median(times):.1f}" for name, times in seconds.items()}
-                | {"ratio": f"{ratio:.2f}"}
-            )
+            for dag_id, runs in spans.items():
+                ratio = median(
+                    theirs["seconds"] / own["seconds"] for theirs, own in zip(runs, spans[OURS], strict=True)
+                )
+                parts = {part: f"{median(run[part] for run in runs):.1f}" for part in runs[0]}
+                yield {"day": size, "DAG": dag_id, "÷ ours": f"{ratio:.2f}"} | parts
+
+
+def _run(client: AirflowClient, dag_id: str) -> dict[str, float]:
+    run = client.trigger(dag_id, **({"date": "2026-01-01"} if dag_id == OURS else {}))
+    # Asked seldom, since the API server shares the cores with Spark.
+    while client.state(run) not in FINISHED:
+        time.sleep(3)
+    run = client.runs(dag_id)[-1]
+    assert run["state"] == "success"
+    total = (datetime.fromisoformat(run["end_date"]) - datetime.fromisoformat(run["start_date"])).total_seconds()
+    tasks = {task: client.task(run, task)["duration"] for task in client.task_states(run)}
+    audits = sum(seconds for task, seconds in tasks.items() if task.endswith(".audit"))
+    in_tasks = sum(tasks.values())
+    return {"seconds": total, "Spark tasks": in_tasks - audits, "audit tasks": audits, "scheduler": total - in_tasks}
 
 
 def parsing(rounds: int) -> Rows:

@@ -1,6 +1,7 @@
 """How long `layoutflow audit` takes over 5,000 files on S3, when each request is 20 ms late."""
 
 import json
+import shutil
 import subprocess
 import sys
 import time
@@ -11,16 +12,21 @@ import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.writes import Rows
 from layoutflow.environment import temporary_environment
 from layoutflow.storage import table_storage_for
+from tests.production.programs import SEARCH_PATH
 from tests.production.stack import Stack
 
 FILE_COUNT, ROWS_PER_FILE, DELAY_SECONDS = 5_000, 1_000, 0.02
 TABLE = "s3://benchmark/events"
 
 
-def measure() -> dict[str, float]:
-    """The whole command, from its start to its exit. The server and the proxy run on the same cores."""
+def s3_audit(rounds: int) -> Rows:
+    """Auditing 5,000 files on S3 with 20 ms added to each request; the server and the proxy share the cores"""
+    if not all(shutil.which(name, path=SEARCH_PATH) for name in ("weed", "docker-compose")):
+        yield {"skipped": "it needs weed and docker-compose, which .ci/run installs"}
+        return
     with closing(Stack()) as stack:
         stack.start("s3")
         with temporary_environment(stack.s3_variables()):
@@ -42,7 +48,7 @@ def measure() -> dict[str, float]:
     result = json.loads(audit.stdout)
     if (result["file_count"], result["row_count"]) != (FILE_COUNT, FILE_COUNT * ROWS_PER_FILE):
         raise RuntimeError(f"The audit found {result['file_count']} files and {result['row_count']} rows.")
-    return {"seconds": seconds, "files": FILE_COUNT, "requests": requests, "delay_ms": DELAY_SECONDS * 1000}
+    yield {"seconds": f"{seconds:.1f}", "requests": f"{requests:,}"}
 
 
 def _write_table() -> None:
@@ -55,7 +61,3 @@ def _write_table() -> None:
             file.write(content)
 
     storage.each(write, range(FILE_COUNT))
-
-
-if __name__ == "__main__":
-    print(measure())

@@ -10,14 +10,16 @@ from layoutflow.model import Pipeline
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.trigger_form import run_request
 
-LONGEST_PAUSE = timedelta(minutes=1)
+# Queued again before the scheduler has heard of its last look, a sensor is taken for killed and fails.
+SHORTEST_PAUSE, LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=1)
 
 
 class DeliverySensor(BaseSensorOperator):
     """Gives its worker slot back between looks."""
 
     def __init__(self, *, pipeline: Pipeline, source: str, wait: timedelta, **kwargs: Any) -> None:
-        super().__init__(mode="reschedule", timeout=wait, poke_interval=min(LONGEST_PAUSE, wait / 10), **kwargs)
+        pause = max(SHORTEST_PAUSE, min(LONGEST_PAUSE, wait / 10))
+        super().__init__(mode="reschedule", timeout=wait, poke_interval=pause, **kwargs)
         self.pipeline = pipeline
         self.source = source
 

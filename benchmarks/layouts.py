@@ -1,5 +1,6 @@
 """How well files land, and what a layout gains its readers."""
 
+from functools import partial
 from statistics import median
 
 import pyarrow as pa
@@ -22,7 +23,6 @@ from benchmarks.writes import KEYS, Rows, csv, parquet
 from layoutflow.sizes import MIB
 
 RECIPES = {
-    "plain": "partitionBy",
     "by_range": "repartitionByRange",
     "rebalance": "REBALANCE",
     "tuned_rebalance": "REBALANCE, tuned",
@@ -35,10 +35,12 @@ def _run(sources: dict[str, object], tables: dict[str, object]) -> None:
 
 
 def file_sizes(rounds: int) -> Rows:
-    """File sizes on a first run: 2 million rows, 17 partitions, a 1 MiB target (128 KiB for the compressible shape)"""
-    sources = {shape: parquet(data.logs(2, shape, days=1)) for shape in SHAPES} | {
-        "gzip_text": csv(data.as_csv(data.logs(2, days=1)))
+    """File sizes on a first run: 2 million rows, 17 partitions, a 1 MiB target (128 KiB if compressible)"""
+    # Many input files, each its own task: REBALANCE can split a partition only between its map tasks.
+    inputs = {
+        shape: data.parquet_parts(f"{shape}-in-40", 40, partial(make, 50_000, days=1)) for shape, make in SHAPES.items()
     }
+    sources = {shape: parquet(path) for shape, path in inputs.items()} | {"gzip_text": csv(data.as_csv(inputs["zipf"]))}
     targets = {shape: MIB // 8 if shape == "compressible" else MIB for shape in sources}
     _run(
         sources,

@@ -20,10 +20,6 @@ def read(source: dict[str, Any]) -> DataFrame:
     return spark.read.csv(source["path"], ", ".join(map(" ".join, source["columns"].items())), header=True)
 
 
-def plain(source: dict[str, Any], out: str, keys: list[str], target: int) -> None:
-    read(source).write.partitionBy(*keys).parquet(out)
-
-
 def rebalance(source: dict[str, Any], out: str, keys: list[str], target: int) -> None:
     spark.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", target)
     read(source).hint("rebalance", *keys).write.partitionBy(*keys).parquet(out)
@@ -44,6 +40,8 @@ def tuned_rebalance(source: dict[str, Any], out: str, keys: list[str], target: i
 
 
 def several(calls: list[list[Any]]) -> None:
+    spark.conf.set("spark.sql.files.maxPartitionBytes", "4m")
+    spark.conf.set("spark.sql.adaptive.coalescePartitions.minPartitionSize", "1")
     for recipe, *arguments in calls:
         globals()[recipe](*arguments)
 

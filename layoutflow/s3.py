@@ -28,7 +28,14 @@ def _storage(environment: tuple[tuple[str, str], ...]) -> "S3Storage":
     # pyarrow opens no more connections than it has I/O threads.
     pa.set_io_thread_count(max(pa.io_thread_count(), S3Storage.requests_in_flight))
     # Without delayed opening, even a tiny file takes the three requests of a multipart upload.
-    filesystem = fs.S3FileSystem(endpoint_override=s3_endpoint(), region=s3_region(), allow_delayed_open=True)
+    # By default the client gives up on a request that stalls for three seconds, which a busy store can.
+    filesystem = fs.S3FileSystem(
+        request_timeout=60,
+        connect_timeout=10,
+        endpoint_override=s3_endpoint(),
+        region=s3_region(),
+        allow_delayed_open=True,
+    )
     return S3Storage(filesystem, "s3://")
 
 

@@ -5,7 +5,7 @@ import os
 
 from benchmarks import costs, dags, layouts, merges, s3_audit, writes
 from benchmarks.harness import WORK, print_table
-from layoutflow.jars import DELTA
+from layoutflow.submit.jars import DELTA
 from layoutflow.warm_up import OFF_VARIABLE, warm_up
 
 CASES = {

@@ -16,12 +16,12 @@ from benchmarks.harness import LAYOUTFLOW, OURS, OUT, clear_output, pipeline_fil
 from benchmarks.shapes import SHAPES
 from benchmarks.writes import Rows, csv
 from layoutflow import load_pipeline
-from layoutflow.job import Job
-from layoutflow.planner import FileTarget
+from layoutflow.layout.planner import FileTarget
 from layoutflow.sizes import MIB
+from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.main import run_job
-from layoutflow_spark.scans import Rows as Batch
+from layoutflow_spark.read.scans import Rows as Batch
+from layoutflow_spark.run.main import run_job
 from layoutflow_spark.write.spec import WriteSpec
 from layoutflow_spark.write.spill import Spill, spill_rows
 

@@ -18,9 +18,9 @@ import duckdb
 import psutil
 import yaml
 
-from layoutflow import jars, spark_conf
 from layoutflow.sizes import MIB
-from layoutflow.spark_install import spark_home
+from layoutflow.submit import jars, spark_conf
+from layoutflow.submit.spark_install import spark_home
 
 ROOT = Path(__file__).parents[1]
 WORK = Path(os.environ.get("LAYOUTFLOW_BENCH_FOLDER") or ROOT / ".local" / "bench")

@@ -124,8 +124,8 @@ def careful_read(source: dict[str, Any]) -> float:
     from datetime import date
 
     from layoutflow import Pipeline
-    from layoutflow.deliveries import find_delivery
-    from layoutflow_spark.sources import plan_read
+    from layoutflow.plan.deliveries import find_delivery
+    from layoutflow_spark.read.sources import plan_read
     from layoutflow_spark.tasks import Workers
 
     spark.range(9).collect()

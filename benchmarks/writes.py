@@ -21,8 +21,8 @@ from benchmarks.harness import (
     timed,
 )
 from benchmarks.shapes import SHAPES
-from layoutflow.jars import COMET
 from layoutflow.sizes import MIB
+from layoutflow.submit.jars import COMET
 from layoutflow.warm_up import warm_up
 
 Rows = Iterator[dict[str, Any]]

@@ -6,17 +6,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layoutflow.audit.inspection import audit_table
     from layoutflow.errors import LayoutflowError
-    from layoutflow.launch import run_pipeline
-    from layoutflow.model import Layout, Pipeline, Source, Table
-    from layoutflow.pipeline_file import load_pipeline
+    from layoutflow.model.layout import Layout
+    from layoutflow.model.pipeline import Pipeline
+    from layoutflow.model.pipeline_file import load_pipeline
+    from layoutflow.model.source import Source
+    from layoutflow.model.table import Table
+    from layoutflow.submit.launch import run_pipeline
 
 __all__ = ["Layout", "LayoutflowError", "Pipeline", "Source", "Table", "audit_table", "load_pipeline", "run_pipeline"]
 
 _HOMES = {
     "LayoutflowError": "errors",
     "audit_table": "audit.inspection",
-    "load_pipeline": "pipeline_file",
-    "run_pipeline": "launch",
+    "Layout": "model.layout",
+    "Pipeline": "model.pipeline",
+    "Source": "model.source",
+    "Table": "model.table",
+    "load_pipeline": "model.pipeline_file",
+    "run_pipeline": "submit.launch",
 }
 
 
@@ -24,4 +31,4 @@ def __getattr__(name: str) -> Any:
     # Lazy, because executors import this package and have only pyarrow and numpy.
     if name not in __all__:
         raise AttributeError(name)
-    return getattr(import_module(f"layoutflow.{_HOMES.get(name, 'model')}"), name)
+    return getattr(import_module(f"layoutflow.{_HOMES[name]}"), name)

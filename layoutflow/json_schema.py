@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 
 SCHEMA_FILE = Path(__file__).with_name("pipeline.schema.json")
 

@@ -2,36 +2,14 @@
 
 import fcntl
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from layoutflow.errors import LayoutflowError
-from layoutflow.jars import COMET, DELTA, resolve_jars
-from layoutflow.jvm import ARCHIVE_VARIABLE, class_archive, require_java
-
-RETRY_AFTER_SECONDS = 24 * 3600
-OFF_VARIABLE = "LAYOUTFLOW_NO_WARM_UP"
-
-
-def warm_up_in_background(packages: Sequence[str], own_packages: Sequence[str], jars: Sequence[Path]) -> None:
-    """After a job, at the lowest priority, so that no job waits for it."""
-    archive = class_archive(jars)
-    tried = archive.with_suffix(".lock")
-    if archive.exists() or os.environ.get(ARCHIVE_VARIABLE) or os.environ.get(OFF_VARIABLE):
-        return
-    if not tried.exists() or time.time() - tried.stat().st_mtime > RETRY_AFTER_SECONDS:
-        command = ["nice", "-n", "19", sys.executable, "-m", "layoutflow.warm_up", *packages, *own_packages]
-        subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+from layoutflow.submit.jars import COMET, DELTA, resolve_jars
+from layoutflow.submit.jvm import ARCHIVE_VARIABLE, class_archive, require_java
 
 
 def warm_up(packages: Sequence[str] = ()) -> None:
@@ -50,8 +28,8 @@ def warm_up(packages: Sequence[str] = ()) -> None:
 
 
 def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
-    from layoutflow.launch import run_pipeline
-    from layoutflow.model import Pipeline
+    from layoutflow.model.pipeline import Pipeline
+    from layoutflow.submit.launch import run_pipeline
 
     (folder / "rows.csv").write_text("id,name,ts,amount\n1,A,2026-01-01 10:00:00,1.50\n2,b,2026-01-02 10:00:00,2.00\n")
     clean = {

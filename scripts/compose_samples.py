@@ -7,11 +7,11 @@ from pathlib import Path
 
 import boto3
 
-from layoutflow.connections import connected
-from layoutflow.model import SparkSettings
-from layoutflow.s3_settings import s3_endpoint
-from layoutflow.sample_data import write_sample_data
-from layoutflow.storage import table_storage_for
+from layoutflow.cli.sample_data import write_sample_data
+from layoutflow.model.table import SparkSettings
+from layoutflow.stores.s3_settings import s3_endpoint
+from layoutflow.stores.storage import table_storage_for
+from layoutflow.submit.connections import connected
 
 
 def write_samples(folder: Path) -> None:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from layoutflow.jvm import require_java
-from layoutflow.sample_data import write_sample_data
+from layoutflow.cli.sample_data import write_sample_data
+from layoutflow.submit.jvm import require_java
 from layoutflow_airflow.local import LocalAirflow
 
 PROJECT = Path(__file__).resolve().parent.parent

@@ -4,8 +4,8 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
-from layoutflow import jars, spark_conf
-from layoutflow.jvm import local_java_options
+from layoutflow.submit import jars, spark_conf
+from layoutflow.submit.jvm import local_java_options
 from layoutflow_spark.engine import Engine
 from tests.project import Project
 

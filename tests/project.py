@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from layoutflow import load_pipeline
-from layoutflow.job import Job
+from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.main import run_job
+from layoutflow_spark.run.main import run_job
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"

@@ -11,10 +11,10 @@ from layoutflow.audit.inspection import audit_step, expectation_for
 from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import check
 from layoutflow.audit.summary import summarize
-from layoutflow.cli import app
-from layoutflow.data_file import DataFile, by_folder
+from layoutflow.cli.commands import app
 from layoutflow.errors import AuditError, PipelineError
-from layoutflow.model import AuditLimits
+from layoutflow.layout.data_file import DataFile, by_folder
+from layoutflow.model.layout import AuditLimits
 from layoutflow.sizes import GIB, KIB, MIB
 from tests.project import SHARED_DATA, needs_shared_data
 

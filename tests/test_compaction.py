@@ -8,11 +8,11 @@ import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
-from layoutflow.cli import app
+from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
-from layoutflow.job import Job
-from layoutflow.journal import Journal
-from layoutflow_spark import compact
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.submit.job import Job
+from layoutflow_spark.run import compact
 from layoutflow_spark.write import parquet_files
 from layoutflow_spark.write.checksum import checksum
 from tests.awkward_values import AWKWARD

@@ -2,8 +2,8 @@ from datetime import date
 
 import pytest
 
-from layoutflow.deliveries import find_delivery
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
+from layoutflow.plan.deliveries import find_delivery
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from deltalake.transaction import AddAction
 from layoutflow import audit_table
 from layoutflow.errors import TableError
 from layoutflow_spark import read_table
-from layoutflow_spark.delta import commit
+from layoutflow_spark.formats.delta import commit
 from tests.project import SHARED_DATA, needs_shared_data
 
 pytestmark = pytest.mark.jvm

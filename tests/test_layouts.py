@@ -162,7 +162,7 @@ def test_a_dry_run_predicts_every_step_and_writes_nothing(project):
 def test_a_large_gzip_file_is_a_warning(project, monkeypatch):
     import gzip
 
-    monkeypatch.setattr("layoutflow_spark.intake.LARGE_UNSPLITTABLE_BYTES", 10)
+    monkeypatch.setattr("layoutflow_spark.run.step_inputs.LARGE_UNSPLITTABLE_BYTES", 10)
     (project.folder / "in.csv.gz").write_bytes(gzip.compress(b"a,b\n1,2\n"))
     project.declare("sources: {raw: {path: in.csv.gz, format: csv}}\ntables: {t: {input: raw}}")
     assert [(found.code, found.blocking) for found in project.run()["t"].findings] == [("unsplittable_input", False)]

@@ -6,8 +6,8 @@ import pytest
 from deltalake import DeltaTable
 
 from layoutflow.errors import DataError, LayoutflowError, TableError
-from layoutflow_spark.delta import merge
 from layoutflow_spark.engine import Engine
+from layoutflow_spark.formats.delta import merge
 from tests.project import Project
 
 pytestmark = pytest.mark.jvm

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from layoutflow.errors import PipelineError
-from layoutflow.pipeline_file import load_pipeline
+from layoutflow.model.pipeline_file import load_pipeline
 
 HEAD = """\
 name: shop

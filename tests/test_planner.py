@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from layoutflow.data_file import DataFile
-from layoutflow.planner import FileTarget, Profile, pack
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.planner import FileTarget, Profile, pack
 
 TARGET = 1_000_000
 stretches = st.lists(st.tuples(st.integers(1, 200_000), st.floats(0.05, 2_000)), min_size=1, max_size=12)

@@ -9,7 +9,7 @@ from pyspark.sql import functions as F
 
 from layoutflow.errors import TableError
 from layoutflow_spark import read_table
-from layoutflow_spark.query_plan import executed_plan
+from layoutflow_spark.transforms.query_plan import executed_plan
 
 pytestmark = pytest.mark.jvm
 

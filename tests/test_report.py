@@ -3,13 +3,13 @@ from datetime import date
 import pytest
 
 from layoutflow.audit.listing import Listing
+from layoutflow.audit.report import figures, render_page
 from layoutflow.audit.rules import Expectation, check, graded
 from layoutflow.audit.summary import summarize
-from layoutflow.data_file import DataFile
-from layoutflow.hive_paths import partition_folder
-from layoutflow.model import AuditLimits
-from layoutflow.planner import FileTarget
-from layoutflow.report import figures, render_page
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.hive_paths import partition_folder
+from layoutflow.layout.planner import FileTarget
+from layoutflow.model.layout import AuditLimits
 from layoutflow.results import QueryPlan, RowCounts, RunReport
 from layoutflow.sizes import MIB
 from tests.browser import browser_page

@@ -1,6 +1,6 @@
 from datetime import date
 
-from layoutflow.sample_data import write_sample_data
+from layoutflow.cli.sample_data import write_sample_data
 
 
 def test_a_day_is_the_same_whenever_it_is_written_and_is_never_rewritten(tmp_path):

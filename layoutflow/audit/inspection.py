@@ -4,18 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from layoutflow import storage_paths
 from layoutflow.audit.listing import Listing, is_selected, list_delta, list_parquet
+from layoutflow.audit.receipts import read_receipt
 from layoutflow.audit.rules import Expectation, check, finding, graded
 from layoutflow.audit.summary import summarize
-from layoutflow.delta_log import DeltaSnapshot
 from layoutflow.errors import TransientError
-from layoutflow.hive_paths import partition_values
-from layoutflow.journal import Journal
-from layoutflow.model import AuditLimits, Compaction, Layout, Pipeline
-from layoutflow.planner import FileTarget
-from layoutflow.receipts import read_receipt
-from layoutflow.records import Description
+from layoutflow.formats.delta.log import DeltaSnapshot
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.records import Description
+from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.planner import FileTarget
+from layoutflow.model import locations
+from layoutflow.model.layout import AuditLimits, Layout
+from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.results import AuditResult, Finding, RunReport
 
 MAX_LISTINGS = 20
@@ -41,7 +42,7 @@ def audit_table(
 ) -> AuditResult:
     """Audits any Parquet or Delta table, or those of its partitions that have the values in `partitions`."""
     return _audit(
-        storage_paths.absolute(str(path)),
+        locations.absolute(str(path)),
         target_file_bytes,
         limits or AuditLimits(),
         partitions or {},

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.data_file import DataFile
-from layoutflow.delta_log import DeltaSnapshot
-from layoutflow.hive_paths import partition_values
-from layoutflow.storage import Storage, storage_for
-from layoutflow.storage_paths import is_hidden, scheme_of
+from layoutflow.formats.delta.log import DeltaSnapshot
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.hive_paths import partition_values
+from layoutflow.model.locations import is_hidden, scheme_of
+from layoutflow.stores.storage import Storage, storage_for
 
 _STAGING = re.compile(r"(^|/)(_temporary|\.spark-staging[^/]*|\.hive-staging[^/]*|__magic[^/]*)/|\.parquet$")
 

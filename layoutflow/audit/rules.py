@@ -7,11 +7,11 @@ from math import ceil
 from statistics import median
 
 from layoutflow.audit.listing import Listing
-from layoutflow.data_file import DataFile
 from layoutflow.errors import PipelineError, nearest
-from layoutflow.hive_paths import bucket_of
-from layoutflow.model import AuditLimits
-from layoutflow.planner import OVERSIZED, SMALL, FileTarget
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.hive_paths import bucket_of
+from layoutflow.layout.planner import OVERSIZED, SMALL, FileTarget
+from layoutflow.model.layout import AuditLimits
 from layoutflow.results import Finding
 from layoutflow.sizes import GIB, format_size
 

@@ -8,8 +8,8 @@ from re import split
 
 from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import Expectation, files_by_bucket, total_bytes
-from layoutflow.data_file import DataFile
-from layoutflow.planner import FileTarget
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.planner import FileTarget
 from layoutflow.results import AuditResult, Cell, Finding, RunReport, SizeBin
 
 MAX_CELLS = 400

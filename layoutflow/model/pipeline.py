@@ -1,7 +1,5 @@
 """A pipeline: one DAG of tables and compactions."""
 
-import os
-import re
 from collections.abc import Mapping
 from datetime import date, time, timedelta
 from graphlib import TopologicalSorter
@@ -11,33 +9,20 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, model_validator
 
-from layoutflow import storage_paths
 from layoutflow.errors import PipelineError
+from layoutflow.model import locations
 from layoutflow.model.base import DagName, Duration, FileSize, FunctionName, Location, Names, Settings, StepName
 from layoutflow.model.layout import AuditLimits
 from layoutflow.model.rules import graph_problems, writers_of
 from layoutflow.model.source import Source
 from layoutflow.model.table import SparkSettings, Table
+from layoutflow.model.variables import expand_environment
 
 
 class InvalidPipelineError(PipelineError):
     def __init__(self, problems: list[tuple[Location, str]]) -> None:
         super().__init__("\n".join(f"{'.'.join(map(str, where))}: {what}" for where, what in problems))
         self.problems = problems
-
-
-def expand_environment(text: str) -> str:
-    """Replaces ${NAME} and ${NAME:-default}. Raises ValueError for a variable that is not set."""
-
-    def value(match: re.Match[str]) -> str:
-        found = os.environ.get(match[1]) or match[2]
-        if found is None:
-            raise ValueError(
-                f"The environment variable {match[1]} is not set. Set it, or write ${{{match[1]}:-value}}."
-            )
-        return found
-
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
 
 
 def _time_zone(name: str) -> str:
@@ -122,7 +107,7 @@ class Pipeline(Settings):
         return self
 
     def resolve(self, path: str) -> str:
-        return storage_paths.absolute(expand_environment(path), self.folder)
+        return locations.absolute(expand_environment(path), self.folder)
 
     def path_of(self, name: str) -> str:
         """Where the step, stored table or source called `name` keeps its files."""

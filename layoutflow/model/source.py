@@ -45,7 +45,7 @@ _FORMATS_OF_SETTING = {
 
 
 def _type_name(text: str) -> str:
-    from layoutflow.column_types import parse_type, type_name
+    from layoutflow.model.column_types import parse_type, type_name
 
     return type_name(parse_type(text))
 

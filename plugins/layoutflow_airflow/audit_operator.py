@@ -7,9 +7,10 @@ from urllib.parse import quote
 from airflow.sdk import Asset, BaseOperator, Context, Variable
 from airflow.sdk.exceptions import AirflowSkipException
 
-from layoutflow import storage_paths
 from layoutflow.errors import AuditError
-from layoutflow.model import AuditLimits, Layout, Pipeline
+from layoutflow.model import locations
+from layoutflow.model.layout import AuditLimits, Layout
+from layoutflow.model.pipeline import Pipeline
 from layoutflow.results import AuditResult
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.ui import RESULT_KEY
@@ -19,7 +20,7 @@ from layoutflow_airflow.write_operator import spark_settings
 
 def table_asset(path: str) -> Asset:
     """Named by its place alone, so that the pipeline which writes a table and those which read it agree."""
-    uri = path if storage_paths.scheme_of(path) else f"file://{path}"
+    uri = path if locations.scheme_of(path) else f"file://{path}"
     return Asset(quote(uri, safe=":/@="))
 
 

@@ -1,10 +1,10 @@
-"""Answers layoutflow.connections, which starts this module with a Spark and a storage connection's name."""
+"""Answers layoutflow.submit.connections, which starts this module with a Spark and a storage connection's name."""
 
 import json
 import sys
 
-from layoutflow.connections import ANSWER_PREFIX
 from layoutflow.errors import LayoutflowError
+from layoutflow.submit.connections import ANSWER_PREFIX
 from layoutflow_airflow.submission_hook import cluster_of
 from layoutflow_airflow.task_scope import aws_variables, find_connection
 

@@ -8,7 +8,7 @@ from typing import Any
 from airflow.sdk import DAG, TaskGroup
 
 from layoutflow.errors import PipelineError
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 from layoutflow_airflow.audit_operator import StepAuditOperator, table_asset
 from layoutflow_airflow.dag_text import dag_documentation, dag_summary, step_summary
 from layoutflow_airflow.delivery_sensor import DeliverySensor

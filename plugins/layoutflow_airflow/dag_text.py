@@ -2,7 +2,7 @@
 
 import re
 
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 
 WHEN_A_TASK_FAILS = """\
 ### When a task fails

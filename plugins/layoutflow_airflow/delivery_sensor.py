@@ -6,7 +6,7 @@ from typing import Any
 from airflow.sdk import BaseSensorOperator, Context
 from airflow.sdk.exceptions import AirflowSensorTimeout
 
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.trigger_form import run_request
 
@@ -24,7 +24,7 @@ class DeliverySensor(BaseSensorOperator):
         self.source = source
 
     def poke(self, context: Context) -> bool:
-        from layoutflow.deliveries import find_delivery
+        from layoutflow.plan.deliveries import find_delivery
 
         with task_scope(self.pipeline.spark.storage_connection):
             delivery = find_delivery(self.pipeline, self.source, run_request(context, self.pipeline).day)

@@ -8,7 +8,7 @@ from airflow.sdk import DAG, get_parsing_context
 from airflow.sdk.importers import find_file_dag_definitions
 
 from layoutflow.errors import PipelineError
-from layoutflow.pipeline_file import load_pipeline
+from layoutflow.model.pipeline_file import load_pipeline
 from layoutflow_airflow.dag_builder import build_dag
 
 

@@ -6,8 +6,8 @@ from datetime import UTC, date, datetime, time
 from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
-from layoutflow.days import last_finished_day
 from layoutflow.errors import PipelineError
+from layoutflow.model.periods import last_finished_day
 
 if TYPE_CHECKING:
     from airflow.sdk.types import DagRunProtocol

@@ -12,8 +12,8 @@ from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
 from airflow.sdk import Connection
 
 if TYPE_CHECKING:
-    from layoutflow.job import JobOutput
-    from layoutflow.submission import Submission
+    from layoutflow.submit.job import JobOutput
+    from layoutflow.submit.submission import Submission
 
 
 def cluster_of(connection: Connection | None) -> tuple[str | None, str | None]:

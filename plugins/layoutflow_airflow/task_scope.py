@@ -7,9 +7,9 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from layoutflow.environment import temporary_environment
 from layoutflow.errors import LayoutflowError, SetupError
-from layoutflow.model.pipeline import expand_environment
+from layoutflow.model.variables import expand_environment
+from layoutflow.submit.environment import temporary_environment
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
-from layoutflow.days import last_finished_day
+from layoutflow.model.periods import last_finished_day
 from layoutflow_airflow.run_day import day_of
 
 ONE_DAY = timedelta(days=1)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from airflow.sdk import Context, Param
 
 from layoutflow.errors import PipelineError, nearest
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 from layoutflow_airflow.run_day import run_day
 
 

@@ -8,8 +8,9 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.sdk import Connection, Context
 from airflow.sdk.exceptions import AirflowException
 
-from layoutflow.job import Event, Job, JobOutput
-from layoutflow.model import Pipeline, SparkSettings
+from layoutflow.model.pipeline import Pipeline
+from layoutflow.model.table import SparkSettings
+from layoutflow.submit.job import Event, Job, JobOutput
 from layoutflow_airflow.submission_hook import SubmissionHook, cluster_of
 from layoutflow_airflow.task_scope import find_connection, task_scope
 from layoutflow_airflow.trigger_form import run_request
@@ -34,7 +35,7 @@ class LayoutWriteOperator(SparkSubmitOperator):
 
     def execute(self, context: Context) -> str:  # type: ignore[override]
         # Storage libraries are imported here, not when the DAG is parsed.
-        from layoutflow.launch import settle_without_spark
+        from layoutflow.submit.launch import settle_without_spark
 
         settings = spark_settings(self.pipeline, self.step)
         with task_scope(settings.storage_connection):
@@ -49,7 +50,7 @@ class LayoutWriteOperator(SparkSubmitOperator):
         return job.token
 
     def _submit(self, job: Job, connection: Connection | None, context: Context) -> None:
-        from layoutflow.submission import prepare_submission
+        from layoutflow.submit.submission import prepare_submission
 
         master, deploy_mode = cluster_of(connection)
         output = JobOutput(self._log_event)

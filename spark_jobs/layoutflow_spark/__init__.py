@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layoutflow_spark.tables import read_table
+    from layoutflow_spark.formats.tables import read_table
 
 __all__ = ["read_table"]
 
@@ -12,6 +12,6 @@ def __getattr__(name: str) -> Any:
     # Lazy, because executors import this package and have only pyarrow and numpy.
     if name not in __all__:
         raise AttributeError(name)
-    from layoutflow_spark.tables import read_table
+    from layoutflow_spark.formats.tables import read_table
 
     return read_table

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Mapping
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from layoutflow.column_types import quote_name
 from layoutflow.errors import PipelineError, nearest
+from layoutflow.model.column_types import quote_name
 
 
 def column(name: str) -> Column:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
 from layoutflow import errors
-from layoutflow.s3_settings import s3_environment
+from layoutflow.stores.s3_settings import s3_environment
 
 if TYPE_CHECKING:
     from pyspark import SparkContext

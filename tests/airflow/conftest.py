@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from layoutflow.model import Pipeline
+from layoutflow.model.pipeline import Pipeline
 
 # Before Airflow is imported, so that it neither reads nor writes the developer's own home.
 os.environ["AIRFLOW_HOME"] = tempfile.mkdtemp(prefix="airflow-home-")

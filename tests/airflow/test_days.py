@@ -5,8 +5,8 @@ import pendulum
 import pytest
 from airflow.timetables.base import TimeRestriction
 
-from layoutflow.days import last_finished_day
 from layoutflow.errors import PipelineError
+from layoutflow.model.periods import last_finished_day
 from layoutflow_airflow import build_dag
 from layoutflow_airflow.run_day import run_day
 from layoutflow_airflow.timetable import DailyTimetable

@@ -13,9 +13,9 @@ from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowFailException
 from structlog.testing import capture_logs
 
-from layoutflow import submission
 from layoutflow.errors import TransientError
-from layoutflow.job import EVENT_PREFIX
+from layoutflow.submit import submission
+from layoutflow.submit.job import EVENT_PREFIX
 from layoutflow_airflow import build_dag
 from layoutflow_airflow.task_scope import task_scope
 

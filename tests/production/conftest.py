@@ -8,8 +8,8 @@ import boto3
 import duckdb
 import pytest
 
-from layoutflow.environment import temporary_environment
-from layoutflow.storage import storage_for
+from layoutflow.stores.storage import storage_for
+from layoutflow.submit.environment import temporary_environment
 from tests.production.hive import metastore_server
 from tests.production.stack import Stack
 

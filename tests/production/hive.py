@@ -9,10 +9,10 @@ from types import SimpleNamespace
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
 
-from layoutflow import jars, spark_conf
-from layoutflow.environment import temporary_environment
-from layoutflow.jvm import java_binary
-from layoutflow.spark_install import spark_home
+from layoutflow.submit import jars, spark_conf
+from layoutflow.submit.environment import temporary_environment
+from layoutflow.submit.jvm import java_binary
+from layoutflow.submit.spark_install import spark_home
 from tests.production.stack import HOST, QUICK_JVM
 
 JDBC_DRIVER = "org.postgresql:postgresql:42.7.7"

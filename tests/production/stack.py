@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 
-from layoutflow.spark_install import cache_folder, package_folder, spark_home
+from layoutflow.submit.spark_install import cache_folder, package_folder, spark_home
 from layoutflow_airflow.local import wait_for
 from scripts.compose_secrets import write_secrets
 from tests.production.programs import SEARCH_PATH, program

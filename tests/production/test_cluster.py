@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow.log_store import LOG_STORE_CLASS
-from layoutflow.storage import storage_for
-from layoutflow.storage_paths import for_spark
+from layoutflow.model.locations import for_spark
+from layoutflow.stores.storage import storage_for
+from layoutflow.submit.log_store import LOG_STORE_CLASS
 from layoutflow_airflow.local import wait_for
 from tests.production.programs import program
 

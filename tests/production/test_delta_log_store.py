@@ -1,10 +1,10 @@
 import pytest
 from py4j.protocol import Py4JJavaError
 
-from layoutflow import jars
-from layoutflow.log_store import LOG_STORE_CLASS, log_store_jar
-from layoutflow.storage import storage_for
-from layoutflow.storage_paths import for_spark
+from layoutflow.model.locations import for_spark
+from layoutflow.stores.storage import storage_for
+from layoutflow.submit import jars
+from layoutflow.submit.log_store import LOG_STORE_CLASS, log_store_jar
 from tests.production.hive import jvm_with_s3
 
 pytestmark = [pytest.mark.servers, pytest.mark.jvm]

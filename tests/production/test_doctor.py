@@ -3,7 +3,7 @@ import socket
 import pytest
 from typer.testing import CliRunner
 
-from layoutflow.cli import app
+from layoutflow.cli.commands import app
 
 TABLES = "sources: {raw: {path: in.csv, format: csv}}\ntables: {copy: {input: raw}}"
 
@@ -21,7 +21,7 @@ def test_a_sound_pipeline_passes_and_leaves_nothing_behind(project):
 
 def test_every_fault_is_reported_at_once(project, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(project.folder))
-    monkeypatch.setattr("layoutflow.spark_install.version", {"pyspark": "4.1.3", "pyspark-client": "4.1.2"}.get)
+    monkeypatch.setattr("layoutflow.submit.spark_install.version", {"pyspark": "4.1.3", "pyspark-client": "4.1.2"}.get)
     project.warehouse.touch()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

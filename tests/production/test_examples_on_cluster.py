@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from layoutflow.delta_log import DeltaSnapshot
+from layoutflow.formats.delta.log import DeltaSnapshot
 from layoutflow_airflow.local import AirflowClient, wait_for
 from layoutflow_airflow.local.client import FINISHED
 

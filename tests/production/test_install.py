@@ -9,7 +9,7 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from layoutflow.jvm import java_binary
+from layoutflow.submit.jvm import java_binary
 from tests.production.programs import program
 from tests.project import ROOT
 

@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 from layoutflow.json_schema import SCHEMA_FILE, schema_text
 from tests.project import ROOT
 
-EXAMPLES = [*ROOT.glob("dags/*.yaml"), *ROOT.glob("layoutflow/starter/dags/*.yaml")]
+EXAMPLES = [*ROOT.glob("dags/*.yaml"), *ROOT.glob("layoutflow/cli/starter/dags/*.yaml")]
 
 
 def problems(text):

@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow import audit_table, staging
-from layoutflow.environment import temporary_environment
+from layoutflow import audit_table
 from layoutflow.errors import SetupError, TransientError
-from layoutflow.journal import Journal
-from layoutflow.records import TableState
-from layoutflow.storage import storage_for
+from layoutflow.formats import staging
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.records import TableState
+from layoutflow.stores.storage import storage_for
+from layoutflow.submit.environment import temporary_environment
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 
 pytestmark = pytest.mark.servers

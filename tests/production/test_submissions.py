@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from layoutflow import jars, run_pipeline, submission
+from layoutflow import run_pipeline
 from layoutflow.errors import PipelineError, SetupError
-from layoutflow.job import Job
+from layoutflow.submit import jars, submission
+from layoutflow.submit.job import Job
 
 KUBERNETES = "k8s://https://127.0.0.1:6443"
 KEYS = {"AWS_ACCESS_KEY_ID": "the-key-id", "AWS_SECRET_ACCESS_KEY": "the-secret", "AWS_SESSION_TOKEN": "the-token"}
@@ -52,7 +53,7 @@ def test_a_driver_in_the_cluster_gets_everything_with_the_job(prepare, monkeypat
         assert shipped["spark"]["conf"] == {"spark.sql.shuffle.partitions": "7"}
         assert shipped["sources"]["raw"]["path"] == "s3://bucket/in"
         code = zipfile.ZipFile(settings["spark.submit.pyFiles"]).namelist()
-        assert {"rules.py", "layoutflow/job.py", "layoutflow_spark/main.py"} <= set(code)
+        assert {"rules.py", "layoutflow/submit/job.py", "layoutflow_spark/run/main.py"} <= set(code)
     assert settings["spark.jars"] == f"/jars/{jars.DELTA},/jars/{jars.hadoop_aws()},/jars/log-store"
     assert settings[f"spark.{manager}.AWS_ENDPOINT_URL"] == settings["spark.hadoop.fs.s3a.endpoint"]
     assert not [key for key in settings if "pyspark." in key or "extraClassPath" in key], "those name paths of ours"
@@ -85,7 +86,7 @@ def test_a_table_overrides_its_pipeline_and_the_site_but_lists_add_up(prepare, p
 
 @pytest.mark.parametrize("scheme", ["hdfs", "gs", "abfss"])
 def test_a_warehouse_without_an_exclusive_create_is_refused_before_it_is_opened(project, monkeypatch, scheme):
-    monkeypatch.setattr("layoutflow.storage._other_storage", pytest.fail)
+    monkeypatch.setattr("layoutflow.stores.storage._other_storage", pytest.fail)
     pipeline = project.declare("sources: {raw: {path: in, format: csv}}\ntables: {copy: {input: raw}}").pipeline
     with pytest.raises(SetupError, match="no exclusive create"):
         run_pipeline(pipeline.model_copy(update={"warehouse": f"{scheme}://127.0.0.1/warehouse"}))

@@ -5,9 +5,9 @@ from itertools import count
 import pyarrow.parquet as pq
 
 from layoutflow.audit.inspection import audit_table
-from layoutflow.hive_paths import partition_values
-from layoutflow.journal import Journal
-from layoutflow.storage import table_storage_for
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.layout.hive_paths import partition_values
+from layoutflow.stores.storage import table_storage_for
 from tests.safety.interference import FAULTS, WRITES, Interference, Pause, failing, interfering
 
 PIPELINE = """

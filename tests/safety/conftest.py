@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from layoutflow_spark import steps
+from layoutflow_spark.run import steps
 
 
 @pytest.fixture(autouse=True)

@@ -12,10 +12,10 @@ from datetime import date
 
 import duckdb
 
-from layoutflow.job import Job
-from layoutflow.journal import Journal
-from layoutflow.launch import submit
-from layoutflow.submission import prepare_submission
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.submit.job import Job
+from layoutflow.submit.launch import submit
+from layoutflow.submit.submission import prepare_submission
 from tests.project import Project
 
 PIPELINE = """

@@ -10,8 +10,8 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from layoutflow.audit.inspection import audit_table
-from layoutflow.job import Job
-from layoutflow_spark.steps import run_step
+from layoutflow.submit.job import Job
+from layoutflow_spark.run.steps import run_step
 from tests.project import Project
 from tests.safety.interference import FAULTS, Pause, failing, interfering
 

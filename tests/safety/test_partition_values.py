@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from layoutflow.errors import DataError
-from layoutflow.staging import Staging
+from layoutflow.formats.staging import Staging
 from layoutflow_spark import read_table
 
 PIPELINE = """

@@ -5,13 +5,13 @@ import time
 
 import pytest
 
-from layoutflow import staging
-from layoutflow.data_file import DataFile
 from layoutflow.errors import ConflictError, TableError
-from layoutflow.journal import Journal
-from layoutflow.records import Record
-from layoutflow.staging import ABANDONED_AFTER_SECONDS, Staging
-from layoutflow.storage import LocalStorage
+from layoutflow.formats import staging
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.records import Record
+from layoutflow.formats.staging import ABANDONED_AFTER_SECONDS, Staging
+from layoutflow.layout.data_file import DataFile
+from layoutflow.stores.storage import LocalStorage
 from tests.safety.interference import Crash, Interference, failing
 from tests.safety.pipelines import HEADER, MONDAY, TUESDAY, declare_chain, rows_everywhere, take_in
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from layoutflow.errors import TableError
-from layoutflow.journal import Journal
+from layoutflow.formats.parquet.journal import Journal
 from tests.safety.pipelines import MONDAY, WEDNESDAY, declare_chain, rows_everywhere, take_in
 
 

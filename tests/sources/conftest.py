@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow.deliveries import find_delivery
-from layoutflow.model import Pipeline
-from layoutflow_spark.sources import REJECT_SCHEMA, ReadPlan, plan_read, splitting, text_blocks
+from layoutflow.model.pipeline import Pipeline
+from layoutflow.plan.deliveries import find_delivery
+from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadPlan, plan_read, splitting, text_blocks
 
 
 class Outcome(NamedTuple):

@@ -3,8 +3,8 @@ from decimal import Decimal
 
 import pytest
 
-from layoutflow.column_types import to_columns
 from layoutflow.errors import DataError
+from layoutflow.model.column_types import to_columns
 
 NESTED = {"id": "bigint", "user": "struct<name:string,born:date>", "prices": "array<decimal(20,2)>"}
 LINES = '{"id":1,"user":{"name":"","born":"2000-01-02","x":1},"prices":[123456789012345678.91,null]}\n{"id":2}\n'

@@ -6,8 +6,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow.column_types import to_columns, to_schema
 from layoutflow.errors import DataError
+from layoutflow.model.column_types import to_columns, to_schema
 
 LEGACY = {"org.apache.spark.version": "3.5.0", "org.apache.spark.legacyDateTime": ""}
 

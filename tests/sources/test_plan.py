@@ -86,5 +86,7 @@ def test_an_empty_delivery_has_only_declared_columns(read, format):
 
 
 def test_executors_need_only_pyarrow_and_numpy():
-    script = "import sys, layoutflow_spark.sources; print({'pydantic', 'pyspark', 'pandas', 'yaml'} & set(sys.modules))"
+    script = (
+        "import sys, layoutflow_spark.read.scans; print({'pydantic', 'pyspark', 'pandas', 'yaml'} & {*sys.modules})"
+    )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from layoutflow.report import render_page
+from layoutflow.audit.report import render_page
 from layoutflow.results import AuditResult
 from layoutflow_airflow.ui import RESULT_KEY
 

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.data_file import BATCH_COLUMN
+from layoutflow.layout.data_file import BATCH_COLUMN
 
 INDEXED_COLUMNS = 32
 LONGEST_STRING = 64

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 
-from layoutflow.column_types import to_schema
-from layoutflow.data_file import BATCH_COLUMN
-from layoutflow.definition import evolved_columns
 from layoutflow.errors import PipelineError, nearest
-from layoutflow.model import Layout, Table
-from layoutflow.modes import Change
-from layoutflow.planner import FileTarget
-from layoutflow.records import Description
+from layoutflow.formats.records import Description
+from layoutflow.layout.data_file import BATCH_COLUMN
+from layoutflow.layout.planner import FileTarget
+from layoutflow.model.column_types import to_schema
+from layoutflow.model.layout import Layout
+from layoutflow.model.table import Table
+from layoutflow.plan.change import Change
+from layoutflow.plan.definition import evolved_columns
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
 
 _PARTITION_TYPES = ("string", "boolean", "tinyint", "smallint", "int", "bigint", "date", "decimal")

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 import numpy as np
 
-from layoutflow.data_file import DataFile
 from layoutflow.errors import DataError
-from layoutflow.planner import Profile, pack
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.planner import Profile, pack
 from layoutflow.results import WriteSummary
 from layoutflow.sizes import KIB, MIB
 from layoutflow_spark.engine import Engine

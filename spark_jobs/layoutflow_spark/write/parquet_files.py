@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from layoutflow import storage_paths
-from layoutflow.data_file import BATCH_COLUMN, DataFile
 from layoutflow.errors import TransientError
-from layoutflow.hive_paths import file_name
+from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.hive_paths import file_name
+from layoutflow.model import locations
 from layoutflow.sizes import MIB
-from layoutflow.storage import table_storage_for
+from layoutflow.stores.storage import table_storage_for
 from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
 from layoutflow_spark.write.delta_statistics import delta_statistics
@@ -104,14 +104,14 @@ def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedF
     largest = max((sum(file.raw_bytes for file in files) for files in groups), default=0)
     at_once = min(MAX_GROUPS_AT_ONCE, int(ROW_GROUP_BYTES / (largest + 1)))
     staged = [done for files in storage.ahead(write_group, groups, at_once) for done in files]
-    storage.sync(f"{spec.staging}/{storage_paths.name(done.file.path)}" for done in staged)
+    storage.sync(f"{spec.staging}/{locations.name(done.file.path)}" for done in staged)
     return staged
 
 
 def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> StagedFile:
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
     target = planned.path(uuid.uuid4().hex, spec)
-    path, storage = f"{spec.staging}/{storage_paths.name(target)}", table_storage_for(spec.staging)
+    path, storage = f"{spec.staging}/{locations.name(target)}", table_storage_for(spec.staging)
     days: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:

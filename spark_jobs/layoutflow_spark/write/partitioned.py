@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from layoutflow.errors import DataError
-from layoutflow.hive_paths import partition_folder
+from layoutflow.layout.hive_paths import partition_folder
 from layoutflow_spark.write.spec import WriteSpec
 
 Codes = NDArray[np.integer]

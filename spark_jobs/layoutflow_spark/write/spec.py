@@ -7,7 +7,7 @@ from typing import Literal
 
 import pyarrow as pa
 
-from layoutflow.planner import FileTarget
+from layoutflow.layout.planner import FileTarget
 
 SLOT_COLUMN = "_layoutflow_slot"
 """Set by Spark where it has placed the rows already: the bucket, or the task under `distribute`."""

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from layoutflow.data_file import BATCH_COLUMN
+from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.sizes import KIB, MIB
-from layoutflow_spark.scans import Rows, Scan, Tally, conform
+from layoutflow_spark.read.scans import Rows, Scan, Tally, conform
 from layoutflow_spark.write.blocks import Block, SpillFile, raw_bytes, read_blocks
 from layoutflow_spark.write.bucketed import bucket_ids
 from layoutflow_spark.write.checksum import checksum

@@ -6,7 +6,7 @@ from datetime import date
 import psutil
 import pytest
 
-from layoutflow.days import last_finished_day
+from layoutflow.model.periods import last_finished_day
 from layoutflow_airflow.local import wait_for
 
 pytestmark = pytest.mark.servers

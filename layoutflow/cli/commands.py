@@ -1,0 +1,179 @@
+"""The layoutflow command. Each command imports what it needs, so that none waits for another's libraries."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from layoutflow.errors import LayoutflowError, PipelineError
+
+app = typer.Typer(
+    help="Write and audit Spark table layouts.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+TablePath = Annotated[str, typer.Argument(help="The table's folder or URI.")]
+TargetSize = Annotated[str | None, typer.Option(help="Like 128MiB. Default: the table's own, or 256MiB.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and write nothing.")]
+
+
+def _day(help_text: str, *names: str) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(*names, formats=["%Y-%m-%d"], help=help_text)
+    return option
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except (LayoutflowError, OSError) as error:
+        print(error, file=sys.stderr)
+        raise typer.Exit(getattr(error, "exit_status", 1)) from None
+
+
+def _size(text: str | None) -> int | None:
+    from pydantic import TypeAdapter, ValidationError
+
+    from layoutflow.model.base import FileSize
+
+    try:
+        return None if text is None else TypeAdapter(FileSize).validate_python(text)
+    except ValidationError as error:
+        raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}") from None
+
+
+@app.command()
+def validate(files: list[Path]) -> None:
+    """Check pipeline files, and report all errors at once."""
+    from layoutflow.model.pipeline_file import load_pipeline
+
+    errors = []
+    for file in files:
+        try:
+            print(f"{file}: valid; steps: {', '.join(load_pipeline(file).steps)}")
+        except PipelineError as error:
+            errors.append(str(error))
+    with reporting_errors():
+        if errors:
+            raise PipelineError("\n".join(errors))
+
+
+@app.command()
+def run(
+    file: Path,
+    day: Annotated[datetime | None, _day("The day. Default: the last finished one.", "--date")] = None,
+    start: Annotated[datetime | None, _day("The first day of a range.")] = None,
+    end: Annotated[datetime | None, _day("The last day of a range, included.")] = None,
+    dry_run: DryRun = False,
+    rebuild: Annotated[bool, typer.Option("--rebuild", help="Make every table anew from its sources.")] = False,
+) -> None:
+    """Write and audit a pipeline's tables without Airflow, in one Spark session."""
+    from layoutflow.cli.console import print_results, showing_progress
+    from layoutflow.model.periods import days_between, last_finished_day
+    from layoutflow.model.pipeline_file import load_pipeline
+    from layoutflow.submit.job import Job
+    from layoutflow.submit.launch import submit
+
+    with reporting_errors():
+        if bool(start) != bool(end) or (start and end and (day or start > end)):
+            raise PipelineError("Give either --date, or --start and an --end that is not before it.")
+        pipeline = load_pipeline(file)
+        one_day = day.date() if day else last_finished_day(pipeline.timezone)
+        days = days_between(start.date(), end.date()) if start and end else (one_day,)
+        job = Job(
+            pipeline=pipeline, steps=tuple(pipeline.steps), days=days, rebuild=rebuild, dry_run=dry_run, audit=True
+        )
+        with showing_progress() as show:
+            events = submit(job, show)
+        print_results(event.audit for event in events if event.audit)
+
+
+@app.command()
+def audit(
+    path: TablePath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Also write the result as a page.")] = None,
+    target_file_size: TargetSize = None,
+    max_files: Annotated[int | None, typer.Option(min=0, help="Fail above this many files.")] = None,
+) -> None:
+    """Audit any Parquet or Delta table, whoever wrote it."""
+    from layoutflow.audit.inspection import audit_table
+    from layoutflow.audit.text import summary_lines
+    from layoutflow.model.layout import AuditLimits
+
+    with reporting_errors():
+        result = audit_table(path, target_file_bytes=_size(target_file_size), limits=AuditLimits(max_files=max_files))
+        print(result.model_dump_json() if as_json else "\n".join(summary_lines(result)))
+        if html:
+            from layoutflow.audit.report import render_page
+
+            html.write_text(render_page(result.path, {Path(result.path).name: [result]}), encoding="utf-8")
+    raise typer.Exit(0 if result.passed else 1)
+
+
+@app.command()
+def compact(
+    path: TablePath,
+    target_file_size: TargetSize = None,
+    sort_by: Annotated[list[str] | None, typer.Option(help="Sort by this column; repeat for more.")] = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
+    from layoutflow.cli.console import console, print_report, print_results, showing_progress
+    from layoutflow.model import locations
+    from layoutflow.model.periods import last_finished_day
+    from layoutflow.model.pipeline import Compaction, Pipeline
+    from layoutflow.plan.change import NothingToDo
+    from layoutflow.plan.compaction import plan_compaction
+    from layoutflow.results import RunReport
+    from layoutflow.submit.job import Job
+    from layoutflow.submit.launch import submit
+
+    with reporting_errors():
+        path, day = locations.absolute(path), last_finished_day("UTC")
+        step = Compaction(path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()))
+        try:
+            plan = plan_compaction(path, step)
+        except NothingToDo as nothing:
+            console.print(f"{path}: {nothing}.")
+            return
+        if dry_run:
+            print_report(
+                RunReport(token="", step="compact", day=day, outcome="planned", message=path, write=plan.forecast)
+            )
+            return
+        pipeline = Pipeline(name="compact", warehouse=locations.parent(path), compact={"compact": step})
+        with showing_progress() as show:
+            events = submit(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), show)
+        print_results(event.audit for event in events if event.audit)
+
+
+@app.command()
+def init() -> None:
+    """Start a project in this folder: pipelines, their loader, sample data and a test."""
+    from layoutflow.cli.init import NEXT_STEPS, write_project
+
+    with reporting_errors():
+        for name, is_new in write_project(Path.cwd()).items():
+            print(f"{'wrote' if is_new else 'kept '} {name}")
+    print(NEXT_STEPS)
+
+
+@app.command()
+def doctor(
+    files: Annotated[list[Path] | None, typer.Argument(help="Pipeline files. Default: those in ./dags.")] = None,
+) -> None:
+    """Check Java and Spark, and each pipeline's connections, jars and storage."""
+    from layoutflow.cli.doctor import examine
+
+    has_failed = False
+    for check in examine(files or sorted(Path("dags").glob("*.y*ml"))):
+        print(f"{'ok  ' if check.passed else 'FAIL'}  {check.subject}: {check.detail}", flush=True)
+        has_failed |= not check.passed
+    raise typer.Exit(int(has_failed))

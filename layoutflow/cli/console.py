@@ -1,0 +1,60 @@
+"""What the CLI prints."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from layoutflow.audit.text import finding_lines, report_line
+from layoutflow.results import AuditResult, RunReport
+from layoutflow.sizes import format_size
+from layoutflow.submit.job import Event
+
+# Without markup, so that a value such as [bold] stays text.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Callable[[Event], None]]:
+    with console.status("starting Spark") as status:
+
+        def show(event: Event) -> None:
+            if event.progress:
+                status.update(Text(event.progress))
+                if not console.is_terminal and not event.progress.endswith("starting"):
+                    console.print(f"  {event.progress}")
+            if event.report:
+                print_report(event.report)
+            for line in finding_lines(
+                found for found in (event.audit.findings if event.audit else ()) if not found.blocking
+            ):
+                console.print(f"  {line}", style="yellow")
+
+        yield show
+
+
+def print_report(report: RunReport) -> None:
+    console.print(report_line(report))
+    if report.outcome == "planned":
+        for folder, file_count, byte_count in report.write.largest:
+            console.print(
+                f"  {folder or 'the table'}: {file_count:,} file(s) of about {format_size(byte_count / file_count)}"
+            )
+        for line in finding_lines(report.findings):
+            console.print(f"  {line}", style="yellow")
+
+
+def print_results(results: Iterable[AuditResult]) -> None:
+    """Each step's last audit."""
+    table = Table("step", box=None, pad_edge=False)
+    for title in ("rows", "partitions", "files", "size", "largest file", "audit"):
+        table.add_column(title, justify="right")
+    for step, result in {result.run.step if result.run else result.path: result for result in results}.items():
+        counts = (f"{count:,}" for count in (result.row_count, result.partition_count, result.file_count))
+        sizes = map(format_size, (result.byte_count, result.largest_file_bytes))
+        table.add_row(step, *counts, *sizes, Text("passed", "green") if result.passed else Text("FAILED", "red"))
+    if table.row_count:
+        console.print()
+        console.print(table)

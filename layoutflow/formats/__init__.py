@@ -1,0 +1,1 @@
+"""Table formats behind one interface: what a table holds, and how a change is committed to it."""

@@ -1,0 +1,1 @@
+"""Delta tables, read and committed through the deltalake library."""

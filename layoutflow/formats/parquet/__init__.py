@@ -1,0 +1,1 @@
+"""Plain Parquet tables, whose commits go through a journal beside the table."""

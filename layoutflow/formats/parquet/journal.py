@@ -1,0 +1,113 @@
+"""The commit: create record N+1 exclusively, apply it idempotently, mark it done."""
+
+from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.records import Record, TableState, parse_stored
+from layoutflow.model import locations
+from layoutflow.stores.storage import TableStorage, storage_for, table_storage_for
+
+
+class Journal:
+    def __init__(self, table_path: str) -> None:
+        self.table_path = table_path
+        self.folder = locations.private_folder(table_path)
+        self._read = storage_for(table_path).read
+
+    @property
+    def storage(self) -> TableStorage:
+        return table_storage_for(self.table_path)
+
+    def open(self) -> TableState:
+        """The table's state, once every pending commit is finished. Two reads, unless one is."""
+        path = f"{self.folder}/state.json"
+        content = self._read(path)
+        return self._caught_up(TableState() if content is None else parse_stored(TableState, content, path))
+
+    def _caught_up(self, state: TableState) -> TableState:
+        # state.json is the done mark. A slow writer may set it back, so records after it can be old ones.
+        while record := self.record(state.version + 1):
+            state = self._finish(state, record)
+        return state
+
+    def record(self, version: int) -> Record | None:
+        path = self._record_path(version)
+        content = self._read(path)
+        return None if content is None else parse_stored(Record, content, path)
+
+    def has_moved(self, state: TableState) -> bool:
+        return self._exists(self._record_path(state.version + 1))
+
+    def commit(self, state: TableState, record: Record) -> TableState:
+        if not self.storage.create(self._record_path(state.version + 1), record.model_dump_json().encode()):
+            raise ConflictError(f"{self.table_path}: another writer committed first.")
+        committed = self._finish(state, record)
+        # If this writer was slow, it has just set state.json back, and its copies may have outlived their removal.
+        self._caught_up(committed)
+        return committed
+
+    def claim(self) -> None:
+        """Says that the folder is ours before a first Delta commit, whose files arrive ahead of its log."""
+        self.storage.write(f"{self.folder}/claim", b"")
+
+    def has_claim(self) -> bool:
+        return self._exists(f"{self.folder}/claim")
+
+    def staged_path(self, staging: str, path: str = "") -> str:
+        """Staging is flat: file names are unique."""
+        return f"{self.folder}/staging/{staging}/{locations.name(path)}".rstrip("/")
+
+    def _record_path(self, version: int) -> str:
+        return f"{self.folder}/records/{version:010d}.json"
+
+    def _exists(self, path: str) -> bool:
+        return storage_for(path).info(path) is not None
+
+    def _finish(self, state: TableState, record: Record) -> TableState:
+        after = state.after(record)
+        if after.description or not self._is_overtaken(after, record):
+            self._apply(after, record)
+        self.storage.write(f"{self.folder}/state.json", after.model_dump_json().encode())
+        self.storage.delete_folder(self.staged_path(record.staging))
+        return after
+
+    def _apply(self, after: TableState, record: Record) -> None:
+        storage, warehouse = self.storage, locations.parent(self.table_path)
+        arriving = [f"{warehouse}/{path}" for path in record.side_add]
+        leaving = [f"{warehouse}/{path}" for path in record.side_remove]
+        if record.moves_files:
+            arriving += [f"{self.table_path}/{file.path}" for file in record.add]
+            leaving += self._originals(after, record)
+
+        def publish(path: str) -> bool:
+            return storage.move(self.staged_path(record.staging, path), path) or self._exists(path)
+
+        storage.make_folder(self.table_path)
+        lost = [path for path, there in zip(arriving, storage.each(publish, arriving), strict=True) if not there]
+        # A later record proves that this one was applied in full, and may have removed its files since.
+        if lost and not self.has_moved(after):
+            if after.description is None:
+                return  # The table's own job has replaced them.
+            raise TableError(
+                f"Commit {after.version} of {self.table_path} cannot finish: its staged file {lost[0]} was deleted. "
+                f"No old file has been removed. Restore {self.staged_path(record.staging)}, or delete "
+                f"{self._record_path(after.version)} and the files that it adds."
+            )
+        storage.sync({self.table_path, *map(locations.parent, arriving)})
+        storage.each(storage.delete, leaving)
+        left = set(map(locations.parent, leaving))
+        storage.sync(left)
+        for folder in left:
+            storage.drop_empty_folders(folder, self.table_path)
+
+    def _originals(self, after: TableState, record: Record) -> list[str]:
+        """The files to remove. Unlike ours, another job's names can be in use again, for newer rows."""
+        paths = [f"{self.table_path}/{path}" for path in record.remove]
+        if after.description or not (recorded := self.storage.info(self._record_path(after.version))):
+            return paths
+        found = self.storage.each(self.storage.info, paths)
+        return [file.path for file in found if file and file.modified <= recorded.modified]
+
+    def _is_overtaken(self, after: TableState, record: Record) -> bool:
+        """Whether another job replaced the files of a compaction that has not begun to publish."""
+        staged = [self.staged_path(record.staging, file.path) for file in record.add]
+        # In this order: whoever applies the record moves every staged file before removing any original.
+        return len(self._originals(after, record)) < len(record.remove) and all(self.storage.each(self._exists, staged))

@@ -1,0 +1,1 @@
+"""Data files, their Hive folder names, and the arithmetic that sizes them."""

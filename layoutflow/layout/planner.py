@@ -1,0 +1,83 @@
+"""Arithmetic only: bytes along a partition's rows in, cuts between files out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
+
+import numpy as np
+
+from layoutflow.layout.data_file import DataFile
+
+SMALL, OVERSIZED = 0.5, 2.0
+TOLERANCE = 0.2
+"""In a partition of EVEN_FROM_TARGETS or more, 95% of the files are this close to the target."""
+EVEN_FROM_TARGETS = 4
+
+
+@dataclass(frozen=True)
+class FileTarget:
+    bytes: int
+    max_rows: int | None = None
+
+    def is_small(self, file: DataFile) -> bool:
+        """A file that is full of rows is not small, however few its bytes."""
+        return file.bytes / self.bytes + (file.rows / self.max_rows if self.max_rows else 0) < SMALL
+
+    def is_oversized(self, file: DataFile) -> bool:
+        return file.bytes > OVERSIZED * self.bytes and file.rows != 1
+
+    def is_broken_by(self, partition: Sequence[DataFile]) -> bool:
+        return sum(map(self.is_small, partition)) > 1 or any(map(self.is_oversized, partition))
+
+    def is_missed_by(self, partition: Sequence[DataFile]) -> bool:
+        """Whether a freshly written partition should be cut again."""
+        if self.is_broken_by(partition):
+            return True
+        if self.max_rows or sum(file.bytes for file in partition) < EVEN_FROM_TARGETS * self.bytes:
+            return False
+        return sum(abs(file.bytes / self.bytes - 1) > TOLERANCE for file in partition) > 0.05 * len(partition)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Estimated bytes on disk up to each of some row positions; linear in between. Both start at 0."""
+
+    rows: Sequence[int]
+    bytes: Sequence[float]
+
+    def cuts(self, target: FileTarget) -> list[int]:
+        """Row positions from 0 to the end, which make files of equal size."""
+        row_count = self.rows[-1]
+        if self.bytes[-1] < 1.5 * target.bytes and row_count <= (target.max_rows or row_count):
+            return [0, row_count]
+        cuts = self._even_cuts(self.bytes, round(self.bytes[-1] / target.bytes))
+        if target.max_rows and max(np.diff(cuts)) > target.max_rows:
+            fill = np.maximum(np.diff(self.bytes) / target.bytes, np.diff(self.rows) / target.max_rows)
+            filled = [0.0, *np.cumsum(fill)]
+            cuts = self._even_cuts(filled, ceil(filled[-1] - 1e-9))
+        return cuts
+
+    def _even_cuts(self, weight: Sequence[float], file_count: int) -> list[int]:
+        positions = np.interp(np.linspace(0, weight[-1], max(file_count, 1) + 1), weight, self.rows)
+        return sorted({0, self.rows[-1], *np.floor(positions + 0.5 + 1e-6).astype(int).tolist()})
+
+    def corrected(self, cuts: Sequence[int], actual_bytes: Sequence[int]) -> "Profile":
+        """Scaled so that it predicts the sizes that these cuts really gave."""
+        rows = np.union1d(self.rows, cuts)
+        estimated = np.interp(rows, self.rows, self.bytes)
+        at_cuts = np.interp(cuts, self.rows, self.bytes)
+        return Profile(rows.tolist(), np.interp(estimated, at_cuts, np.cumsum([0, *actual_bytes])).tolist())
+
+
+def pack(costs: Sequence[float], parallelism: int, least: float, most: float) -> list[range]:
+    """Runs of neighbours that make a few tasks for each core, the dearest first so that cores end together."""
+    budget = min(max(sum(costs) / (3 * parallelism), least), most)
+    starts, filled = [], float("inf")
+    for index, cost in enumerate(costs):
+        if filled + cost / 2 > budget:
+            starts.append(index)
+            filled = 0
+        filled += cost
+    runs = [range(*bounds) for bounds in pairwise([*starts, len(costs)])]
+    return sorted(runs, key=lambda run: -sum(costs[run.start : run.stop]))

@@ -1,0 +1,1 @@
+"""Builds a job's spark-submit call, runs it, and reads its outcome."""

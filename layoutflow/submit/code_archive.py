@@ -1,0 +1,34 @@
+"""The Python code that travels with a job."""
+
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutflow.submit.job import Job
+from layoutflow.submit.spark_install import package_folder
+
+
+def code_archives(job: Job, folder: Path, is_local: bool) -> Sequence[Path]:
+    """Our packages, which local Spark has already, and the modules beside the pipeline file."""
+    members: dict[str, Path] = {}
+    for name in () if is_local else ("layoutflow", "layoutflow_spark"):
+        root = package_folder(name)
+        members |= {str(file.relative_to(root.parent)): file for file in root.rglob("*.py")}
+    tables, root = job.pipeline.tables, job.pipeline.folder
+    modules = {
+        python.partition(":")[0].partition(".")[0]
+        for step in job.steps
+        if step in tables and (python := tables[step].python)
+    }
+    if modules:
+        packages = {*(root / module for module in modules), *(marker.parent for marker in root.glob("*/__init__.py"))}
+        files = [*root.glob("*.py"), *(file for package in packages for file in package.rglob("*.py"))]
+        members = {str(file.relative_to(root)): file for file in files} | members
+    if not members:
+        return []
+    with zipfile.ZipFile(folder / "layoutflow-code.zip", "w", strict_timestamps=False) as archive:
+        for parent in {str(parent) for name in members for parent in Path(name).parents[:-1]}:
+            archive.mkdir(parent)
+        for name, file in members.items():
+            archive.write(file, name)
+    return [folder / "layoutflow-code.zip"]

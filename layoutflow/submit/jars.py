@@ -1,0 +1,82 @@
+"""The jars that a job needs beyond Spark's own, resolved once and cached."""
+
+import hashlib
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from layoutflow.errors import TransientError
+from layoutflow.submit.spark_install import cache_folder, spark_home
+
+COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
+DELTA = "io.delta:delta-spark_4.1_2.13:4.4.1"
+
+_UNUSED_AWS_SERVICE = re.compile(r"software/amazon/awssdk/services/(?!(s3|s3control|sts|kms|sso|ssooidc|dynamodb)/)")
+
+
+def hadoop_aws() -> str:
+    """It must be the very version of Spark's Hadoop."""
+    (client,) = (spark_home() / "jars").glob("hadoop-client-api-*.jar")
+    return f"org.apache.hadoop:hadoop-aws:{client.stem.rpartition('-')[2]}"
+
+
+def jar_folder(package: str) -> Path:
+    return cache_folder() / "jars" / hashlib.sha256(package.encode()).hexdigest()[:20]
+
+
+def resolve_jars(packages: Sequence[str], ivy_conf: str = "") -> list[Path]:
+    for package in packages:
+        if not jar_folder(package).exists():
+            _download(package, ivy_conf)
+    return [jar for package in packages for jar in sorted(jar_folder(package).glob("*.jar"))]
+
+
+def _download(package: str, ivy_conf: str) -> None:
+    """With Spark's own resolver, which follows spark.jars.ivySettings and spark.jars.repositories."""
+    home, folder = spark_home(), jar_folder(package)
+    folder.parent.mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+        work = Path(temporary)
+        (work / "nothing.py").touch()
+        (work / "conf").write_text(ivy_conf)
+        command = [str(home / "bin" / "spark-submit"), "--master", "local", "--properties-file", str(work / "conf")]
+        command += ["--packages", package, "--conf", f"spark.jars.ivy={work}", str(work / "nothing.py")]
+        done = subprocess.run(
+            command, env=os.environ | {"SPARK_HOME": str(home)}, capture_output=True, text=True, check=False
+        )
+        if done.returncode:
+            cause = next((line for line in done.stderr.splitlines() if "Exception" in line), "")
+            raise TransientError(
+                f"{package} could not be fetched from Maven Central; set spark.jars.ivySettings for a mirror. "
+                f"{cause:.300}"
+            )
+        # Spark has these already, in the versions that it was built for.
+        provided = {_artifact(jar.name) for jar in (home / "jars").iterdir()}
+        (work / "kept").mkdir()
+        for jar in (work / "jars").iterdir():
+            if jar.name.startswith("software.amazon.awssdk_bundle-") and package == hadoop_aws():
+                _keep_storage_services(jar, work / "kept" / f"{jar.stem}-storage.jar")
+            elif _artifact(jar.name.partition("_")[2]) not in provided:
+                shutil.move(jar, work / "kept")
+        try:
+            (work / "kept").rename(folder)
+        except OSError:
+            if not folder.exists():
+                raise
+
+
+def _keep_storage_services(bundle: Path, trimmed: Path) -> None:
+    """The AWS SDK that hadoop-aws needs has 600 MB of clients for every service, and each executor would fetch them."""
+    with zipfile.ZipFile(bundle) as whole, zipfile.ZipFile(trimmed, "w") as part:
+        for member in whole.infolist():
+            if not _UNUSED_AWS_SERVICE.match(member.filename):
+                part.writestr(member, whole.read(member))
+
+
+def _artifact(file_name: str) -> str:
+    return re.sub(r"-\d.*", "", file_name)

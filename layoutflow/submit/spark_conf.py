@@ -1,0 +1,105 @@
+"""The Spark settings of a job."""
+
+from pathlib import Path
+
+import psutil
+
+from layoutflow.formats.delta.log import is_delta
+from layoutflow.model.locations import scheme_of
+from layoutflow.sizes import MIB
+from layoutflow.stores.s3_settings import s3_endpoint, s3_place, s3_region
+from layoutflow.submit import jars
+from layoutflow.submit.job import Job
+from layoutflow.submit.log_store import LOG_STORE_CLASS, LOG_STORE_SETTING
+
+DEFAULTS = {
+    "spark.log.level": "WARN",
+    "spark.ui.showConsoleProgress": "false",
+    # Under any other limit Spark measures the batch after each row, at four times the cost. 10,000 rows still end it.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    # ICU has no fast path for ASCII, and makes lower and upper several times slower.
+    "spark.sql.icu.caseMappings.enabled": "false",
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.variable.substitute": "false",
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+    "spark.executorEnv.LC_ALL": "C.UTF-8",
+}
+COMET = {
+    "spark.plugins": "org.apache.spark.CometPlugin",
+    "spark.shuffle.manager": "org.apache.spark.sql.comet.execution.shuffle.CometShuffleManager",
+    "spark.memory.offHeap.enabled": "true",
+    "spark.memory.offHeap.size": "4g",
+}
+DELTA = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # Delta's parser drops the arguments of a query, which this binds after parsing instead.
+    "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
+    "spark.databricks.delta.snapshotPartitions": "2",
+}
+
+# Hadoop's own list ends with the instance's role, and misses the profiles and web identities that Python finds.
+_S3_KEY_SOURCES = (
+    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
+    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
+    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
+)
+
+
+def local_conf() -> dict[str, str]:
+    return {
+        # The rest is for the Python workers, which do the writing.
+        "spark.driver.memory": f"{max(1024, _memory_bytes() * 2 // 5 // MIB)}m",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.python.daemon.module": "layoutflow_spark.run.worker_daemon",
+        "spark.sql.sources.parallelPartitionDiscovery.threshold": "1000000",
+        "spark.sql.sources.parallelPartitionDiscovery.parallelism": "8",
+    }
+
+
+def s3_conf() -> dict[str, str]:
+    """Keys are not here: Spark takes them from the AWS_ variables."""
+    conf = {
+        "spark.hadoop.fs.s3a.endpoint.region": s3_region(),
+        "spark.hadoop.fs.s3a.aws.credentials.provider": ",".join(_S3_KEY_SOURCES),
+    }
+    if endpoint := s3_endpoint():
+        conf |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
+    return conf
+
+
+def remote_driver_conf() -> dict[str, str]:
+    """For cluster mode. Keys stay here, since these settings show in the cluster's UI: that driver uses its own."""
+    variables = {"LC_ALL": "C.UTF-8", "TZ": "UTC", **s3_place()}
+    managers = ("yarn.appMasterEnv", "kubernetes.driverEnv")
+    return {f"spark.{manager}.{name}": value for manager in managers for name, value in variables.items()}
+
+
+def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
+    """The packages that the job's formats and stores need, and their settings."""
+    pipeline, packages = job.pipeline, []
+    conf: dict[str, str] = {}
+    names = {
+        name for step in job.steps for name in (step, *(pipeline.tables[step].reads if step in pipeline.tables else ()))
+    }
+    declared = {part.format for name, part in pipeline.sources.items() if name in names}
+    declared |= {part.format for name, part in pipeline.tables.items() if name in names}
+    tables = [name for name in names if name not in pipeline.sources or pipeline.sources[name].format == "table"]
+    if "delta" in declared or any(is_delta(pipeline.path_of(name)) for name in tables):
+        packages.append(jars.DELTA)
+        conf |= DELTA
+    if job.spark.comet:
+        packages.append(jars.COMET)
+        conf |= COMET
+    if any(scheme_of(pipeline.path_of(name)) == "s3" for name in names):
+        packages.append(jars.hadoop_aws())
+        conf |= s3_conf() | ({LOG_STORE_SETTING: LOG_STORE_CLASS} if jars.DELTA in packages else {})
+    return packages, conf
+
+
+def _memory_bytes() -> int:
+    limit = Path("/sys/fs/cgroup/memory.max")
+    text = limit.read_text().strip() if limit.exists() else ""
+    return min(int(psutil.virtual_memory().total), int(text) if text.isdigit() else 1 << 62)

@@ -1,0 +1,169 @@
+"""The one function that builds a spark-submit call, for the CLI and for the Airflow operator."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from layoutflow.errors import LayoutflowError, PipelineError
+from layoutflow.model.table import SparkSettings
+from layoutflow.model.variables import expand_setting
+from layoutflow.plan.change import NothingToDo
+from layoutflow.plan.step import plan_change
+from layoutflow.sizes import MIB
+from layoutflow.stores.storage import table_storage_for
+from layoutflow.submit import spark_conf
+from layoutflow.submit.code_archive import code_archives
+from layoutflow.submit.expansion import with_variables_expanded
+from layoutflow.submit.jars import resolve_jars
+from layoutflow.submit.job import Job
+from layoutflow.submit.jvm import local_java_options, require_java, warm_up_in_background
+from layoutflow.submit.log_store import LOG_STORE_SETTING, log_store_jar
+from layoutflow.submit.spark_install import require_spark, spark_home
+from layoutflow.submit.spark_properties import properties_text
+
+LITTLE_WORK_BYTES = 48 * MIB
+_APPLICATION = """\
+import os, sys
+from layoutflow.submit.spark_install import prefer_installed_pyspark
+if sys.argv[2].startswith("local"):
+    prefer_installed_pyspark()
+from layoutflow_spark.run.main import main
+status = main(*sys.argv[1:])
+sys.stderr.flush()
+os._exit(status)
+"""
+
+
+@dataclass(frozen=True)
+class Submission:
+    binary: str
+    master: str
+    deploy_mode: str
+    name: str
+    application: str
+    arguments: list[str]
+    properties_file: str
+    """All settings are in this private file, so that none is in an argument list."""
+    environment: Mapping[str, str]
+
+    @property
+    def command(self) -> list[str]:
+        options = ["--master", self.master, "--deploy-mode", self.deploy_mode, "--name", self.name]
+        return [self.binary, *options, "--properties-file", self.properties_file, self.application, *self.arguments]
+
+
+@contextmanager
+def prepare_submission(
+    job: Job, master: str | None = None, deploy_mode: str | None = None, spark: SparkSettings | None = None
+) -> Iterator[Submission]:
+    """`master` and `deploy_mode` are those of a connection; `spark` stands in for the job's own settings."""
+    require_java()
+    require_spark()
+    for step in job.steps:
+        table_storage_for(job.pipeline.path_of(step))  # Refuses a store that cannot hold tables.
+    settings = spark or job.spark
+    master, own_conf = master or master_of(settings), _expanded_conf(settings)
+    is_local, is_standalone = master.startswith("local"), master.startswith("spark://")
+    # A standalone cluster cannot run a Python driver, and a job that audits itself answers through its output.
+    needs_client = is_local or is_standalone or job.audit or job.dry_run
+    deploy_mode = "client" if needs_client else settings.deploy_mode or deploy_mode or "client"
+    packages, connector_conf = spark_conf.connectors(job)
+    libraries = job_jars(settings, packages)
+    # Last, so that the class archive of the libraries still fits.
+    jars = [*libraries, log_store_jar()] if LOG_STORE_SETTING in connector_conf else libraries
+    with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
+        folder = Path(temporary)
+        job_file, application, properties = (
+            folder / "layoutflow-job.json",
+            folder / "layoutflow_job.py",
+            folder / "spark.properties",
+        )
+        job_file.write_text(with_variables_expanded(job).model_dump_json(), encoding="utf-8")
+        application.write_text(_APPLICATION)
+        defaults = spark_conf.DEFAULTS | (spark_conf.local_conf() if is_local else {})
+        defaults["spark.sql.warehouse.dir"] = str(folder / "catalog") if is_local else "spark-warehouse"
+        if is_local or is_standalone:
+            defaults["spark.pyspark.python"] = (is_standalone and os.environ.get("PYSPARK_PYTHON")) or sys.executable
+        needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, code_archives(job, folder, is_local)))}
+        if deploy_mode == "client":
+            needed |= {
+                "spark.pyspark.driver.python": sys.executable,
+                "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
+            }
+        else:
+            needed |= {"spark.files": str(job_file)} | spark_conf.remote_driver_conf()
+        if is_local:
+            needed["spark.driver.defaultJavaOptions"] = " ".join(
+                local_java_options(libraries, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
+            )
+        else:
+            needed["spark.jars"] = ",".join(map(str, jars))
+        text, environment = properties_text(defaults, needed, own_conf), _environment(is_local)
+        if master.startswith("k8s://") and deploy_mode == "cluster":
+            _require_upload_path(text)
+            # spark-submit itself uploads the job's files, so it needs the store's jars.
+            site_jars = os.environ.get("SPARK_DIST_CLASSPATH")
+            environment["SPARK_DIST_CLASSPATH"] = os.pathsep.join(filter(None, [*map(str, jars), site_jars]))
+        properties.write_text(text, encoding="utf-8")
+        yield Submission(
+            binary=str(spark_home() / "bin" / "spark-submit"),
+            master=master,
+            deploy_mode=deploy_mode,
+            name=".".join((job.pipeline.name, *(job.steps if len(job.steps) == 1 else ()))),
+            application=str(application),
+            arguments=[str(job_file) if deploy_mode == "client" else job_file.name, master],
+            properties_file=str(properties),
+            environment=environment,
+        )
+    if is_local:
+        warm_up_in_background(packages, settings.packages, libraries)
+
+
+def master_of(settings: SparkSettings) -> str:
+    return expand_setting(settings.master) or "local[*]"
+
+
+def job_jars(settings: SparkSettings, packages: Sequence[str]) -> list[Path]:
+    ivy_conf = {key: value for key, value in _expanded_conf(settings).items() if key.startswith("spark.jars.")}
+    return resolve_jars([*packages, *settings.packages], properties_text({}, {}, ivy_conf))
+
+
+def _expanded_conf(settings: SparkSettings) -> dict[str, str]:
+    return {key: expand_setting(value) for key, value in settings.conf.items()}
+
+
+def _environment(is_local: bool) -> dict[str, str]:
+    # Under another locale the JVM skips non-ASCII folders in silence.
+    environment = {
+        "SPARK_HOME": str(spark_home()),
+        "LC_ALL": "C.UTF-8",
+        "TZ": "UTC",
+        "SPARK_LAUNCHER_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+    }
+    return environment | ({"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"} if is_local else {})
+
+
+def _require_upload_path(properties: str) -> None:
+    if "spark.kubernetes.file.upload.path" not in properties:
+        raise PipelineError(
+            "spark.conf: a driver on Kubernetes fetches the job's files from a shared store. "
+            "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads."
+        )
+
+
+def _jvm_input_bytes(job: Job) -> int:
+    """About how much data the JVM itself will handle. A step whose input is not there yet reads an earlier step's."""
+    tables = {step: table for step, table in job.pipeline.tables.items() if step in job.steps}
+    if not any(table.has_transform or table.format == "delta" or table.layout.distribute for table in tables.values()):
+        return 0
+    total = 0
+    for step in tables:
+        with suppress(LayoutflowError, NothingToDo):
+            change = plan_change(job.pipeline, step, job.days[-1], job.rebuild)
+            total += sum(read.byte_count for read in change.inputs.values())
+            total += sum(file.bytes for file in change.target.files) if change.table.merge else 0
+    return total * len(job.days)

@@ -1,0 +1,1 @@
+"""What each table format needs Spark for."""

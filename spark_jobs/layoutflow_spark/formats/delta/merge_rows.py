@@ -1,0 +1,161 @@
+"""The rows that a merge brings: one for each key, without those that it must reject."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from layoutflow.errors import PipelineError
+from layoutflow.formats.staging import Staging
+from layoutflow.layout.data_file import BATCH_COLUMN
+from layoutflow.layout.hive_paths import NULL_VALUE, value_text
+from layoutflow.model import locations
+from layoutflow.model.column_types import parse_type
+from layoutflow.plan.change import Change
+from layoutflow.results import RowCounts
+from layoutflow_spark.formats.tables import parquet_frame
+from layoutflow_spark.read.scans import EXAMPLE_COUNT
+from layoutflow_spark.run.new_rows import account
+from layoutflow_spark.run.publish import reject_files
+from layoutflow_spark.run.step_inputs import StepInputs
+from layoutflow_spark.sql_text import column, is_one_of, resolve_columns
+from layoutflow_spark.transforms.chain import columns_of, transform
+from layoutflow_spark.transforms.clean import keep_latest
+from layoutflow_spark.write.for_table import spec_for, table_columns
+from layoutflow_spark.write.partitioned import require_few_partitions
+from layoutflow_spark.write.spec import READ_WEIGHT
+
+DELETED, _REASON = "_layoutflow_deleted", "_layoutflow_reason"
+_MARKERS = "delete-markers"
+
+
+@dataclass(frozen=True)
+class MergeRows:
+    latest: DataFrame
+    columns: Mapping[str, str]
+    counts: RowCounts
+    side_files: list[tuple[str, str]]
+
+
+def scope_condition(change: Change, columns: Mapping[str, str], prefix: str = "") -> str:
+    return (
+        " AND ".join(is_one_of(name, values, columns[name], prefix) for name, values in change.table.scope.items())
+        or "true"
+    )
+
+
+@contextmanager
+def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
+    change, settings = inputs.change, inputs.change.table.merge
+    assert settings
+    frame = transform(inputs.engine.spark, change, {name: inputs.frame(read) for name, read in change.inputs.items()})
+    columns = table_columns(change, columns_of(frame))
+    _require_plain_scope(change, columns)
+    keys, latest_by = (
+        resolve_columns(frame, settings.keys, "merge.keys"),
+        resolve_columns(frame, settings.latest_by, "merge.latest_by"),
+    )
+    reasons = [F.when(column(key).isNull(), f"the key {key} is null") for key in keys]
+    reasons.append(
+        F.when(~F.coalesce(F.expr(scope_condition(change, columns)), F.lit(False)), "it is outside the merge's scope")
+    )
+    for name in change.table.layout.partition_by:
+        reasons.append(
+            F.when(
+                column(name).cast("string").isin("", NULL_VALUE), f"{name} would not be read back from a folder name"
+            )
+        )
+    frame = frame.withColumns(
+        {
+            _REASON: F.coalesce(*reasons),
+            DELETED: F.coalesce(F.expr(settings.delete_when or "false"), F.lit(False)),
+            READ_WEIGHT: F.col(READ_WEIGHT) if READ_WEIGHT in frame.columns else F.lit(1).cast("bigint"),
+        }
+    ).persist()
+    try:
+        good = frame.where(F.col(_REASON).isNull()).drop(_REASON)
+        side_files, represented = _set_aside(inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
+        order = [*latest_by, BATCH_COLUMN, DELETED]
+        latest = keep_latest(good, keys, order).persist()
+        partition = F.struct(F.lit(0), *map(column, change.table.layout.partition_by))
+        ((kept, partition_count),) = latest.agg(F.count("*"), F.count_distinct(partition)).collect()
+        require_few_partitions(partition_count, spec_for(change.table.layout, columns, staging.path, change.table))
+        counts = account(inputs, represented, kept, kept)
+        yield MergeRows(_against_markers(change, latest, columns, keys, order), columns, counts, side_files)
+    finally:
+        inputs.engine.spark.catalog.clearCache()
+
+
+def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
+    """Scopes are compared as text, with each other and with folder names, so 01 would hide that it is 1."""
+    for name, values in change.table.scope.items():
+        for value in values:
+            try:
+                spelled = value_text(pa.scalar(value).cast(parse_type(columns[name])).as_py())
+            except pa.ArrowInvalid:
+                spelled = None
+            if spelled != value:
+                advice = f"Write it as {spelled}." if spelled else "Correct it."
+                raise PipelineError(f"merge.scope: {name} is {columns[name]}, and {value!r} is no such value. {advice}")
+
+
+def _set_aside(
+    inputs: StepInputs, staging: Staging, frame: DataFrame, columns: Mapping[str, str], marker_columns: list[str]
+) -> tuple[list[tuple[str, str]], int]:
+    """Stages rejected rows and delete markers. Returns them, and how many input rows the good ones stand for."""
+    change, tally = inputs.change, inputs.tally
+    is_rejected = F.col(_REASON).isNotNull()
+    groups = frame.groupBy(BATCH_COLUMN, is_rejected, DELETED).agg(F.sum(READ_WEIGHT)).collect()
+    rejected = frame.where(is_rejected).select(
+        F.lit(change.main.name).alias("file"),
+        F.to_json(F.struct(*map(column, columns))).alias("raw"),
+        F.col(_REASON).alias("reason"),
+        BATCH_COLUMN,
+    )
+    rejecting = {day for day, is_bad, _, _ in groups if is_bad}
+    if rejecting:
+        for day, is_bad, _, weight in groups:
+            tally.rejected[str(day)] += weight if is_bad else 0
+        tally.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
+        inputs.require_few_rejected(tally, change.main.name)
+        tally.reject_files += [
+            (str(day), _stage(rejected.where(F.col(BATCH_COLUMN) == day), staging)) for day in rejecting
+        ]
+    folder = f"{locations.PRIVATE_FOLDER}/{locations.name(change.target.path)}/{_MARKERS}"
+    markers = frame.where(~is_rejected & F.col(DELETED)).select(*map(column, dict.fromkeys(marker_columns)))
+    deleting = {day for day, is_bad, is_deleted, _ in groups if is_deleted and not is_bad}
+    side_files = [
+        (str(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == day), staging)}") for day in deleting
+    ]
+    return side_files + reject_files(change, tally), sum(weight for _, is_bad, _, weight in groups if not is_bad)
+
+
+def _stage(frame: DataFrame, staging: Staging) -> str:
+    name, storage = f"{uuid.uuid4().hex}.parquet", staging.journal.storage
+    folder = f"{staging.path}/{name}.parts"
+    frame.coalesce(1).write.parquet(locations.for_spark(folder))
+    (part,) = (file.path for file in storage.walk(folder) if file.path.endswith(".parquet"))
+    storage.move(part, f"{staging.path}/{name}")
+    return name
+
+
+def _against_markers(
+    change: Change, latest: DataFrame, columns: Mapping[str, str], keys: list[str], order: list[str]
+) -> DataFrame:
+    """A deleted key has no stored row to compare with, so an old delivery would bring it back but for its marker."""
+    warehouse = locations.parent(change.target.path)
+    earlier = [
+        batch for key, batch in change.previous.batches.items() if key not in change.batches and not change.replaces_all
+    ]
+    paths = [f"{warehouse}/{path}" for batch in earlier for path in batch.side_files if f"/{_MARKERS}/" in path]
+    if not paths:
+        return latest
+    markers = parquet_frame(
+        latest.sparkSession, paths, {name: columns[name] for name in [*keys, *order] if name != DELETED}
+    )
+    markers = markers.join(latest.select(*map(column, keys)), keys, "semi").withColumn(DELETED, F.lit(True))
+    return keep_latest(latest.unionByName(markers, allowMissingColumns=True), keys, order)

@@ -1,0 +1,1 @@
+"""Reads source files and table files as Arrow batches."""

@@ -1,0 +1,167 @@
+"""Tasks that yield a step's rows as Arrow batches: from source files, or from a table's own files."""
+
+import uuid
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+from math import ceil
+from typing import Literal, NamedTuple, Protocol
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from layoutflow.errors import TableError
+from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.planner import pack
+from layoutflow.sizes import KIB, MIB
+from layoutflow.stores.storage import storage_for
+from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask
+
+OPENING_COST_BYTES = 64 * KIB
+FILES_IN_FLIGHT = 16
+TASK_BYTES = 128 * MIB
+EXAMPLE_COUNT = 3
+
+
+@dataclass
+class Tally:
+    """By batch."""
+
+    read: Counter[str] = field(default_factory=Counter)
+    rejected: Counter[str] = field(default_factory=Counter)
+    reject_files: list[tuple[str, str]] = field(default_factory=list)
+    examples: list[str] = field(default_factory=list)
+
+    def add(self, other: "Tally") -> None:
+        self.read.update(other.read)
+        self.rejected.update(other.rejected)
+        self.reject_files += other.reject_files
+        self.examples = (self.examples + other.examples)[:EXAMPLE_COUNT]
+
+
+class Rows(NamedTuple):
+    batch: pa.RecordBatch
+    folder: str | None = None
+    """Their partition, where that is settled already."""
+
+
+class Scan(Protocol):
+    def rows(self, tally: Tally) -> Iterator[Rows]: ...
+
+
+def constant(value: object, kind: pa.DataType, length: int) -> pa.Array:
+    return pa.repeat(pa.scalar(value).cast(kind), length)
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """By name; a column that the batch lacks is null."""
+    if batch.schema.equals(schema):
+        return batch
+    present = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns = [
+        present[column.name].cast(column.type) if column.name in present else pa.nulls(len(batch), column.type)
+        for column in schema
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+@dataclass(frozen=True)
+class SourceScan:
+    task: ReadTask
+    batch: str
+    day: date
+    adds_batch_column: bool
+    staging: str
+
+    def rows(self, tally: Tally) -> Iterator[Rows]:
+        name, writer = f"rejects-{uuid.uuid4().hex}.parquet", None
+
+        def reject(rows: pa.RecordBatch) -> None:
+            nonlocal writer
+            if not len(rows):
+                return
+            if writer is None:
+                schema = REJECT_SCHEMA.append(pa.field(BATCH_COLUMN, pa.date32()))
+                storage = storage_for(self.staging)
+                writer = pq.ParquetWriter(storage.inner(f"{self.staging}/{name}"), schema, storage.filesystem)
+                tally.reject_files.append((self.batch, name))
+                tally.examples += [
+                    f"{row['file']}: {row['reason']}, in {row['raw']!r:.120}"
+                    for row in rows[:EXAMPLE_COUNT].to_pylist()
+                ]
+            writer.write_batch(self._stamped(rows))
+            tally.rejected[self.batch] += len(rows)
+            tally.read[self.batch] += len(rows)
+
+        for batch in self.task.read(reject):
+            tally.read[self.batch] += len(batch)
+            yield Rows(self._stamped(batch) if self.adds_batch_column else batch)
+        if writer is not None:
+            writer.close()
+
+    def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        others = batch.select([name for name in batch.schema.names if name != BATCH_COLUMN])
+        return others.append_column(BATCH_COLUMN, constant(self.day, pa.date32(), len(batch)))
+
+
+@dataclass(frozen=True)
+class TableScan:
+    path: str
+    partition_types: Mapping[str, pa.DataType] | None
+    """To turn folder names back into columns. None: the rows stay in their folders."""
+    batches: Collection[str] | None = None
+    keeps_batches: bool = True
+    """False: every batch but those."""
+    int96_unit: Literal["us", "ns"] = "us"
+    pieces: Sequence[tuple[DataFile, int, int]] = ()
+    """A file, and which of how many runs of its row groups."""
+
+    def over(self, files: Sequence[DataFile], parallelism: int) -> list["TableScan"]:
+        counts = [max(1, ceil(file.bytes / TASK_BYTES)) for file in files]
+        pieces = [(file, index, count) for file, count in zip(files, counts, strict=True) for index in range(count)]
+        costs = [file.bytes / count + OPENING_COST_BYTES for file, _, count in pieces]
+        runs = sorted(pack(costs, parallelism, 8 * MIB, TASK_BYTES), key=lambda run: run.start)
+        return [replace(self, pieces=pieces[run.start : run.stop]) for run in runs]
+
+    def rows(self, tally: Tally) -> Iterator[Rows]:
+        sources = storage_for(self.path).ahead(self._open, [file for file, _, _ in self.pieces], FILES_IN_FLIGHT)
+        for (file, index, count), source in zip(self.pieces, sources, strict=True):
+            values = partition_values(file.folder)
+            for batch in self._batches_of(file, source, index, count):
+                tally.read[""] += len(batch)
+                for name, kind in (self.partition_types or {}).items():
+                    batch = batch.append_column(name, constant(values[name], kind, len(batch)))
+                yield Rows(batch, file.folder if self.partition_types is None else None)
+
+    def _open(self, file: DataFile) -> pa.NativeFile:
+        """A small file is fetched whole, since on an object store its time goes into waiting for requests."""
+        source = storage_for(self.path).open(f"{self.path}/{file.path}")
+        if source.size() > MIB:
+            return source
+        with source:
+            return pa.BufferReader(source.read_buffer())
+
+    def _batches_of(self, file: DataFile, source: pa.NativeFile, index: int, count: int) -> Iterator[pa.RecordBatch]:
+        path = f"{self.path}/{file.path}"
+        with source:
+            parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=self.int96_unit)
+            if file.rows and parquet.metadata.num_rows != file.rows:
+                raise TableError(
+                    f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. "
+                    "Restore it, or run with --rebuild."
+                )
+            groups = range(parquet.num_row_groups * index // count, parquet.num_row_groups * (index + 1) // count)
+            for group in groups:
+                described = parquet.metadata.row_group(group)
+                rows_in_8_mib = 8 * MIB * described.num_rows // max(described.total_byte_size, 1)
+                for batch in parquet.iter_batches(min(max(rows_in_8_mib, 16), 65_536), [group], use_threads=False):
+                    yield self._filtered(batch, file)
+
+    def _filtered(self, batch: pa.RecordBatch, file: DataFile) -> pa.RecordBatch:
+        if self.batches is None or all((day in self.batches) == self.keeps_batches for day in file.batches):
+            return batch
+        named = pc.is_in(batch[BATCH_COLUMN], pa.array([date.fromisoformat(day) for day in self.batches], pa.date32()))
+        return batch.filter(named if self.keeps_batches else pc.invert(named))

@@ -1,0 +1,129 @@
+"""CSV files. Arrow parses each block; one that it cannot be trusted with is first gone through row by row."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import reduce
+from itertools import chain
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from layoutflow_spark.read.sources.csv_layout import CsvLayout, layout_of
+from layoutflow_spark.read.sources.names import locate
+from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted, picking_from, whole
+from layoutflow_spark.read.sources.text_blocks import blocks_of, end_of_lines, parts_of
+
+
+def csv_columns(piece: Piece, options: ReadOptions) -> pa.Schema:
+    """Undeclared columns are strings: any other type would be a guess, and would cost 007 its zeros."""
+    layout = layout_of(next(blocks_of(piece, options.encoding), b""), (), (), options)
+    return pa.schema([(name, pa.string()) for name in (layout.names if layout else ())])
+
+
+def read_csv(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+    options, names = wanted.options, wanted.schema.names
+    sought = [name for name in names if options.header or name not in piece.folder_values] if wanted.is_declared else []
+    layout: CsvLayout | None = None
+
+    def learn_layout(head: bytes) -> CsvLayout | None:
+        return layout_of(head[: end_of_lines(head)], sought, wanted.required_in(piece), options)
+
+    def end_of_records(text: bytes) -> int:
+        # The delimiter says which quotes open a field, so the first block cannot be cut without it.
+        nonlocal layout
+        layout = layout or learn_layout(text)
+        return layout.grammar.end_of_records(text) if layout else 0
+
+    if piece.start:
+        next(blocks_of(piece._replace(start=0, end=piece.file.size), options.encoding, end_of_records))
+    blocks = blocks_of(piece, options.encoding, end_of_records)
+    first = next(blocks, b"")
+    if layout:
+        positions = locate(names, layout.names)
+        for block in chain([first[0 if piece.start else layout.data_start :]], blocks):
+            yield from _rows_of(block, layout, positions)
+
+
+def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[Rows]:
+    if rows := _all_at_once(block, layout, positions):
+        yield rows
+        return
+    for part in parts_of(block, layout.grammar.end_of_records):
+        yield _all_at_once(part, layout, positions) or _row_by_row(part, layout, positions)
+
+
+def _all_at_once(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows | None:
+    grammar = layout.grammar
+    repeats_header = layout.header and layout.width > 1 and layout.header in block
+    if not repeats_header and (text := grammar.as_rfc_4180(block)):
+        with suppress(pa.ArrowInvalid):
+            table = _parse(text, layout, positions)
+            if not _needs_a_closer_look(table, layout):
+                return _as_rows(table, positions, lambda: grammar.regular_records(block), ())
+    return None
+
+
+def _row_by_row(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows:
+    grammar = layout.grammar
+    kept, mended, malformed = [], [], []
+    for record, is_sound in grammar.records(block):
+        if is_sound and grammar.is_blank(record):
+            continue
+        fields = grammar.fields(record) if is_sound else []
+        if reason := _flaw(record, fields, layout):
+            malformed.append((record.decode(), reason))
+        else:
+            kept.append(record)
+            mended.append(grammar.joined(fields))
+    return _as_rows(_parse(b"\n".join(mended), layout, positions), positions, lambda: kept, malformed)
+
+
+def _flaw(record: bytes, fields: Sequence[bytes], layout: CsvLayout) -> str | None:
+    if not fields:
+        return 'text follows a closing quote (a quote inside quotes is written "")'
+    if len(fields) != layout.width:
+        return f"has {len(fields)} fields where {layout.width} are expected"
+    if layout.width > len(layout.names) and fields[-1].strip():
+        return f"has {len(fields)} fields where {len(layout.names)} are expected"
+    if record.removeprefix("\ufeff".encode()) == layout.header and layout.width > 1:
+        return "repeats the header"
+    return None
+
+
+def _parse(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> pa.Table:
+    """Columns are named by position, and all are strings."""
+    included = [str(position) for position in (*positions.values(), *range(len(layout.names), layout.width))] or ["0"]
+    # The line end in front keeps Arrow from refusing an empty block, or dropping a BOM that is data.
+    text = block if block[:1].isascii() and block else b"\n" + block
+    return csv.read_csv(
+        pa.py_buffer(text),
+        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(layout.width)))),
+        csv.ParseOptions(delimiter=layout.grammar.delimiter.decode(), newlines_in_values=True),
+        csv.ConvertOptions(
+            check_utf8=False,
+            column_types=dict.fromkeys(included, pa.string()),
+            include_columns=included,
+            null_values=[""],
+            strings_can_be_null=True,
+        ),
+    )
+
+
+def _needs_a_closer_look(table: pa.Table, layout: CsvLayout) -> bool:
+    """Whether a row may be all empty, or has a value behind the delimiter that should end it."""
+    if layout.width > len(layout.names) and table.columns[-1].null_count < table.num_rows:
+        return True
+    all_null = (column.is_null() for column in table.columns)
+    return all(column.null_count for column in table.columns) and pc.any(reduce(pc.and_, all_null)).as_py()
+
+
+def _as_rows(
+    table: pa.Table,
+    positions: Mapping[str, int],
+    records: Callable[[], Sequence[bytes]],
+    malformed: Sequence[tuple[str, str]],
+) -> Rows:
+    columns = {name: whole(table[str(position)]) for name, position in positions.items()}
+    return Rows(columns, table.num_rows, picking_from(records), malformed)

@@ -1,0 +1,128 @@
+"""JSON Lines. Arrow parses each block; one that it refuses is gone through line by line."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import json
+
+from layoutflow.errors import DataError
+from layoutflow_spark.read.sources.json_values import Number, keys_for, objects_in, shaped, text_shape
+from layoutflow_spark.read.sources.names import missing_column, name_key
+from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted, picking_from, whole
+from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of, parts_of
+
+_SAMPLE_BYTES = 1 << 14
+_ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{[ \t]*[\r\n])")
+
+
+def json_blocks(piece: Piece, encoding: str) -> Iterator[bytes]:
+    for number, block in enumerate(blocks_of(piece, encoding)):
+        if number == piece.start == 0 and _ONE_DOCUMENT.match(block):
+            raise DataError(
+                "this is a JSON array or an indented document, and format: json reads JSON Lines, one object a line. "
+                "Convert it, for example with jq -c '.[]'."
+            )
+        yield block
+
+
+def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
+    """Raises ArrowInvalid unless every line is one object, and each key keeps to one kind of value."""
+    table = json.read_json(
+        pa.py_buffer(block),
+        json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+        json.ParseOptions(explicit_schema=schema),
+    )
+    line_count = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))
+    if table.num_rows != line_count and table.num_rows != len(lines_of(block)):
+        raise pa.ArrowInvalid("objects and lines differ in number")
+    return table
+
+
+def read_json(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+    target = pa.struct(list(wanted.schema))
+    first_keys: list[str] = []
+    has_values = False
+    for block in json_blocks(piece, wanted.options.encoding):
+        top = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+        sample = [value for _, value in objects_in(top) if isinstance(value, dict)]
+        first_keys = first_keys or list({key: None for members in sample for key in members})
+        for rows in _rows_of(block, target, sample, wanted):
+            has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
+            yield rows
+    is_foreign = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
+    if first_keys and is_foreign and (required := wanted.required_in(piece)):
+        raise missing_column(min(required), first_keys)
+
+
+def _rows_of(block: bytes, target: pa.DataType, sample: list[dict[str, Any]], wanted: Wanted) -> Iterator[Rows]:
+    # Arrow would turn a marker like -999 into a number before it can be recognised.
+    if any(re.match(r"-?\d|true|false", text) for text in wanted.options.null_values):
+        yield _line_by_line(block, target, wanted)
+    elif rows := _all_at_once(block, target, sample):
+        yield rows
+    else:
+        yield from (
+            _all_at_once(part, target, sample) or _line_by_line(part, target, wanted) for part in parts_of(block)
+        )
+
+
+def _all_at_once(block: bytes, target: pa.DataType, sample: list[dict[str, Any]]) -> Rows | None:
+    # ArrowInvalid is a ValueError too.
+    with suppress(ValueError, pa.ArrowNotImplementedError):
+        written = _written_type(sample, target)
+        table = parse_block(block, pa.schema(list(written)))
+        if not _has_other_spellings(pa.struct(list(table.schema)), written):
+            columns = {name: whole(table[field.name]) for name, field in zip(target.names, written, strict=True)}
+            return Rows(columns, table.num_rows, picking_from(lambda: lines_of(block)))
+    return None
+
+
+def _written_type(sample: list[Any], target: pa.DataType) -> pa.DataType:
+    """What Arrow must be told to expect, to read values like those of `sample` without loss."""
+    types = pa.types
+    if types.is_struct(target):
+        objects = [value for value in sample if isinstance(value, dict)]
+        keys = keys_for(target, {key: None for members in objects for key in members})
+        written = [(keys.get(field.name, field.name), field.type) for field in target]
+        return pa.struct([(key, _written_type([item.get(key) for item in objects], kind)) for key, kind in written])
+    if types.is_list(target):
+        items = [item for value in sample if isinstance(value, list) for item in value]
+        return pa.list_(_written_type(items, target.value_type))
+    first = next((value for value in sample if value is not None), None)
+    if types.is_map(target) or isinstance(first, bool):
+        return target if types.is_map(target) else pa.bool_()
+    if isinstance(first, Number):
+        return target if types.is_decimal(target) else pa.float64() if types.is_floating(target) else pa.int64()
+    is_text = first is not None or types.is_temporal(target) or target == pa.binary()
+    return pa.string() if is_text else pa.float64() if types.is_floating(target) else target
+
+
+def _has_other_spellings(found: pa.DataType, written: pa.DataType) -> bool:
+    """Whether a wanted key also came in another case or spacing, which Arrow takes for another key."""
+    if pa.types.is_list(written):
+        return _has_other_spellings(found.value_type, written.value_type)
+    if not pa.types.is_struct(written):
+        return False
+    unexpected = {name_key(key) for key in set(found.names) - set(written.names)}
+    return any(
+        name_key(field.name) in unexpected or _has_other_spellings(found.field(field.name).type, field.type)
+        for field in written
+    )
+
+
+def _line_by_line(block: bytes, target: pa.DataType, wanted: Wanted) -> Rows:
+    kept, objects, malformed = [], [], []
+    for line, value in objects_in(block):
+        try:
+            if isinstance(value, str):
+                raise ValueError(value)
+            objects.append(shaped(value, target, wanted.options.decimal_separator or "."))
+            kept.append(line)
+        except ValueError as error:
+            malformed.append((line.decode(), str(error)))
+    columns = dict(zip(target.names, pa.array(objects, text_shape(target)).flatten(), strict=True))
+    return Rows(columns, len(kept), picking_from(lambda: kept), malformed)

@@ -1,0 +1,62 @@
+"""Text files whose lines a regular expression takes apart."""
+
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from layoutflow.errors import PipelineError
+from layoutflow_spark.read.sources.faults import nulled
+from layoutflow_spark.read.sources.names import locate, missing_column
+from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted
+from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of
+
+LINE_COLUMN = "value"
+# Escapes and character classes are passed over, so that only a real opening bracket is seen.
+_GROUP_START = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|(\((?:\?P?<(\w+)>|(?!\?)))")
+
+
+def _groups(options: ReadOptions) -> tuple[str, list[str]]:
+    """The pattern with its groups numbered, as Arrow wants every group named, and their own names."""
+    names: list[str] = []
+
+    def numbered(token: re.Match[str]) -> str:
+        if not token[1]:
+            return token[0]
+        names.append(token[2] or "")
+        return f"(?P<g{len(names)}>"
+
+    pattern = f"^(?:{_GROUP_START.sub(numbered, options.pattern or f'(?P<{LINE_COLUMN}>.*)')})\\s*$"
+    return pattern, names
+
+
+def line_columns(options: ReadOptions) -> pa.Schema:
+    names = _groups(options)[1]
+    if not any(names):
+        raise PipelineError("The groups of `pattern` have no names. Name them, as in (?P<host>...), or set `columns`.")
+    return pa.schema([(name, pa.string()) for name in names if name])
+
+
+def read_lines(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+    pattern, names = _groups(wanted.options)
+    if not any(names) or not wanted.options.pattern:
+        names = wanted.schema.names[: len(names)]
+    positions = locate(wanted.schema.names, names)
+    if missing := wanted.required_in(piece) - set(positions):
+        raise missing_column(min(missing), names)
+    for block in blocks_of(piece, wanted.options.encoding):
+        lines = pa.array(lines_of(block), pa.string())
+        groups = pc.extract_regex(lines, pattern)
+        malformed = [(line, "does not match the pattern") for line in lines.filter(groups.is_null()).to_pylist()]
+        if malformed:
+            lines, groups = lines.filter(groups.is_valid()), groups.drop_null()
+        captured = {name: groups.field(position) for name, position in positions.items()}
+        columns = {name: nulled(texts, pc.equal(texts, "")) for name, texts in captured.items()}
+        yield Rows(columns, len(lines), partial(_lines_at, lines), malformed)
+
+
+def _lines_at(lines: pa.Array, positions: Sequence[int]) -> list[str]:
+    return list(lines.take(positions).to_pylist())

@@ -1,0 +1,135 @@
+"""Reads a text file as UTF-8 blocks of whole records, and finds where a large one can be split."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+
+from layoutflow.errors import DataError
+from layoutflow.sizes import MIB, format_size
+from layoutflow.stores.storage import storage_for
+from layoutflow_spark.read.sources.tasks import Piece
+
+BLOCK_BYTES = 2 * MIB
+MAX_RECORD_BYTES = 4 * MIB
+
+_CODEC_BY_SUFFIX = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
+_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
+_OTHER_FORMATS = {b"PAR1\x15": "Parquet. Set format: parquet", b"PK\x03\x04": "a zip archive or workbook. Unpack it"}
+
+
+def codec_by_name(path: str) -> str | None:
+    return _CODEC_BY_SUFFIX.get(path.rpartition(".")[2].lower())
+
+
+def codec_of(path: str, file: pa.NativeFile) -> str | None:
+    start = file.read_at(5, 0) if file.size() else b""
+    for magic, advice in _OTHER_FORMATS.items():
+        if start.startswith(magic):
+            raise DataError(f"this is not text but {advice}.")
+    by_magic = (codec for magic, codec in _CODEC_BY_MAGIC.items() if start.startswith(magic))
+    return next(by_magic, codec_by_name(path))
+
+
+def is_utf8(encoding: str) -> bool:
+    return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
+
+
+@contextmanager
+def refusing_damage(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        # Arrow raises OSError both for bad bytes and for a failing disk or store, which a retry may mend.
+        if getattr(error, "errno", None) or re.search("AWS Error|HDFS|google::cloud|Azure", str(error)):
+            raise
+        raise DataError(f"this is cut off, damaged or not {kind} ({str(error).strip()}). Deliver it again.") from None
+
+
+def _chunks(piece: Piece, encoding: str) -> Iterator[bytes]:
+    path = piece.file.path
+    with storage_for(path).open(path) as file:
+        codec = codec_of(path, file)
+        if not codec and is_utf8(encoding):
+            for at in range(piece.start, piece.end, BLOCK_BYTES):
+                yield file.read_at(min(BLOCK_BYTES, piece.end - at), at)
+            if file.size() != piece.file.size:
+                raise FileNotFoundError(path)
+            return
+        if codec and not piece.file.size:
+            raise DataError(f"this is cut off: even an empty {codec} file has some bytes. Deliver it again.")
+        file.seek(0)
+        # The decompressor asks for 64 KiB at a time, which on an object store would be a request each.
+        stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, piece.file.size))
+        with refusing_damage(codec or "text"):
+            chunks: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
+            yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
+
+
+def lines_of(block: bytes) -> list[bytes]:
+    return [line for line in block.splitlines() if line and not line.isspace()]
+
+
+def end_of_lines(text: bytes, before: int | None = None) -> int:
+    """The length of the whole lines that `text` starts with."""
+    return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
+
+
+def blocks_of(piece: Piece, encoding: str, end_of_records: Callable[[bytes], int] = end_of_lines) -> Iterator[bytes]:
+    """Every block ends with a line end, except one whose last record never ends."""
+    pending = b""
+    try:
+        for number, chunk in enumerate(_chunks(piece, encoding)):
+            if end := end_of_records(pending) if pending else 0:
+                yield _checked(pending[:end])
+            if len(pending) - end > MAX_RECORD_BYTES:
+                raise DataError(
+                    f"the row that starts {pending[end : end + 60].decode(errors='replace')!r} is over "
+                    f"{format_size(MAX_RECORD_BYTES)}, the limit. Look there for an unclosed quote or lost line ends."
+                )
+            is_first = number == 0 and piece.start == 0
+            pending = chunk.removeprefix(codecs.BOM_UTF8) if is_first else pending[end:] + chunk
+        if pending := pending.removesuffix(b"\x1a"):
+            pending += b"" if pending.endswith(b"\n") else b"\n"
+            end = end_of_records(pending)
+            yield from (_checked(block) for block in (pending[:end], pending[end:]) if block)
+    except UnicodeError as error:
+        found = str(error)
+        if isinstance(error, UnicodeDecodeError):
+            found = repr(error.object[max(0, error.start - 20) : error.end + 20])
+        raise DataError(
+            f"{found} is not {encoding}. Set `encoding` to the one that the file was saved in, "
+            "such as windows-1252 or utf-16."
+        ) from None
+
+
+def parts_of(block: bytes, end_of_records: Callable[[bytes], int] = end_of_lines) -> Iterator[bytes]:
+    """`block` in some smaller ones, so that a bad row slows down only its neighbours."""
+    start = 0
+    while start < len(block):
+        end = start + (end_of_records(block[start : start + BLOCK_BYTES // 16]) or len(block))
+        yield block[start:end]
+        start = end
+
+
+def _checked(block: bytes) -> bytes:
+    if not block.isascii():
+        block.decode()
+    return block
+
+
+def split_point(piece: Piece, first_record_start: Callable[[bytes], int | None]) -> int | None:
+    """The start of a record soon after the start of `piece`, if one can be proven."""
+    file, near = piece.file, piece.start
+    with storage_for(file.path).open(file.path) as opened:
+        if codec_of(file.path, opened):
+            return None
+        # A record that is open at `near` ends within this window, or the task before refuses it.
+        start = first_record_start(opened.read_at(min(MAX_RECORD_BYTES + 2 * BLOCK_BYTES, file.size - near), near))
+    return None if start is None else near + start
+
+
+def first_line_start(window: bytes) -> int | None:
+    return window.find(b"\n") + 1 or None

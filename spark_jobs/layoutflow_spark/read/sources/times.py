@@ -1,0 +1,120 @@
+"""Dates and timestamps from text."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from layoutflow.errors import DataError
+from layoutflow.model.column_types import type_name
+from layoutflow_spark.read.sources.faults import Converted, cast_or_none, faults_at, mask_of, matches, nulled, shown
+from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.time_spellings import (
+    KNOWN_SPELLINGS,
+    Readings,
+    ambiguous_date,
+    declared_spelling,
+    readings_of,
+)
+from layoutflow_spark.read.sources.time_zones import INSTANT, in_zone
+
+TOO_FINE = "is finer than the microseconds that a timestamp holds (to cut it, set nanoseconds: truncate)"
+
+_LOCAL = pa.timestamp("us")
+_DAY_MICROS = 86_400_000_000
+_YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
+_EPOCH_DIGITS = {"epoch_seconds": 0, "epoch_millis": 3, "epoch_micros": 6, "epoch_nanos": 9}
+
+
+def _formats(target: pa.DataType, options: ReadOptions) -> list[str]:
+    declared = [options.date_format] if target == pa.date32() else [options.timestamp_format, options.date_format]
+    return [time_format for time_format in declared if time_format]
+
+
+def parse_iso(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted | None:
+    """Arrow's own cast, where all values are ISO 8601 of one kind."""
+    if any(time_format.startswith("%Y-%d") for time_format in _formats(target, options)):
+        return None
+    for kind in (target, _LOCAL) if target == INSTANT else (target,):
+        values = cast_or_none(texts, kind)
+        # The cast takes the year 0000, which is a placeholder and no date.
+        if values is not None and pc.min(values).cast(pa.timestamp("us")).value >= _YEARS_1_TO_9999.start:
+            return Converted(values, {}) if kind == target else in_zone(values, options)
+    return None
+
+
+def parse_times(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
+    found = Readings(*np.zeros((2, len(texts)), np.int64), *np.zeros((3, len(texts)), bool))
+    for positions, readings in _read_each_spelling(texts, target, options):
+        for whole, part in zip(found, readings, strict=True):
+            whole[positions] = part
+    faults = faults_at(~found.is_valid, texts, f"is not a value of type {type_name(target)}")
+    if target == pa.date32():
+        days, time_of_day = np.divmod(found.micros, _DAY_MICROS)
+        timed = faults_at((time_of_day != 0) | found.has_nanos, texts, "has a time of day, which a date would lose")
+        return Converted(pa.array(days.astype(np.int32), target), timed | faults)
+    if options.nanoseconds != "truncate":
+        faults = faults_at(found.has_nanos, texts, TOO_FINE) | faults
+    local = pa.array(found.micros, _LOCAL, mask=~found.is_valid)
+    if target == _LOCAL:
+        zoned = faults_at(found.has_offset, texts, "has an offset, which timestamp_ntz would lose")
+        return Converted(local, zoned | faults)
+    in_pipeline_zone, gaps = in_zone(nulled(local, found.has_offset), options)
+    return Converted(
+        pc.coalesce(in_pipeline_zone, pa.array(found.micros - found.offset_micros, INSTANT)), gaps | faults
+    )
+
+
+def _read_each_spelling(
+    texts: pa.Array, target: pa.DataType, options: ReadOptions
+) -> Iterator[tuple[pa.Array, Readings]]:
+    """The first spelling that has a value's shape decides it; declared formats come first."""
+    setting = "date_format" if target == pa.date32() else "timestamp_format"
+    formats = _formats(target, options)
+    positions = np.arange(len(texts))
+    for spelling in (*formats, *KNOWN_SPELLINGS):
+        if not len(texts):
+            return
+        if spelling in _EPOCH_DIGITS:
+            groups = pc.extract_regex(texts, r"^(?P<sign>-?)(?P<whole>\d{1,19})(?:\.(?P<fraction>\d+))?$")
+        else:
+            groups = pc.extract_regex(texts, declared_spelling(spelling) if spelling in formats else spelling)
+        taken = mask_of(groups.is_valid())
+        if taken.any():
+            if spelling in _EPOCH_DIGITS:
+                yield positions[taken], _since_epoch(groups.filter(taken), _EPOCH_DIGITS[spelling])
+            else:
+                yield positions[taken], readings_of(groups.filter(taken), texts.filter(taken), setting)
+            texts, positions = texts.filter(~taken), positions[~taken]
+    if not formats:
+        _refuse_ambiguous(texts, target, setting)
+
+
+def _since_epoch(groups: pa.StructArray, unit_digits: int) -> Readings:
+    # The decimal point is moved in the text, so that no digit passes through a float.
+    sign, whole, fraction = groups.flatten()
+    digits = pc.binary_join_element_wise(pc.ascii_lpad(whole, 19, "0"), pc.ascii_rpad(fraction, 6, "0"), "")
+    point = 19 + 6 - unit_digits
+    excess, kept, finer = (pc.binary_slice(digits.view(pa.binary()), *ends) for ends in _split_at(point))
+    micros = np.where(mask_of(pc.equal(sign, "-")), -1, 1) * kept.view(pa.string()).cast(pa.int64()).to_numpy()
+    has_excess, has_nanos = (mask_of(pc.match_substring_regex(part, "[1-9]")) for part in (excess, finer))
+    is_valid = ~has_excess & (micros >= _YEARS_1_TO_9999.start) & (micros < _YEARS_1_TO_9999.stop)
+    return Readings(micros, np.zeros_like(micros), np.ones_like(is_valid), is_valid, has_nanos)
+
+
+def _split_at(point: int) -> list[tuple[int, int]]:
+    """The digits too high for a timestamp, those that it holds, and those too fine."""
+    start = max(0, point - 18)
+    return [(0, start), (start, point), (point, 1 << 30)]
+
+
+def _refuse_ambiguous(texts: pa.Array, target: pa.DataType, setting: str) -> None:
+    short_years = matches(texts, r"\d\d?[-/.]\d\d?[-/.]\d\d(\D.*)?")
+    if len(found := texts.filter(pc.and_(short_years, pc.match_substring_regex(texts, "[1-9]")))):
+        raise ambiguous_date(found[0].as_py(), setting)
+    if target != pa.date32() and len(found := texts.filter(matches(texts, r"\d{9,19}(\.\d+)?"))):
+        raise DataError(
+            f"{shown(found[0].as_py())} is a bare number. "
+            f"If it counts from 1970, set timestamp_format to its unit: {', '.join(_EPOCH_DIGITS)}."
+        )

@@ -1,0 +1,1 @@
+"""Runs a job's steps: from a planned change to its commit."""

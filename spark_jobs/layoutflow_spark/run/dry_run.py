@@ -1,0 +1,33 @@
+"""Plans a day against a scratch folder, so that the warehouse stays as it is."""
+
+from dataclasses import replace
+from datetime import date
+
+from layoutflow.formats.table_view import open_table
+from layoutflow.model import locations
+from layoutflow.plan.change import Change
+from layoutflow.plan.step import plan_change
+from layoutflow.submit.job import Job
+
+
+class DryRun:
+    """Each step's forecast is for the rows that the run would bring, apart from those the table has."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._moved: dict[str, str] = {}
+
+    def plan(self, job: Job, step: str, day: date) -> Change:
+        pipeline = job.pipeline
+        path = pipeline.path_of(step)
+        own = {path: f"{self._scratch}/{locations.name(path)}"}
+        reads_scratch = any(pipeline.path_of(name) in self._moved for name in pipeline.upstream_of(step))
+        real_inputs = {real: moved for real, moved in self._moved.items() if real != path}
+        change = plan_change(pipeline, step, day, job.rebuild, real_inputs | own if reads_scratch else real_inputs)
+        self._moved |= own
+        table = change.table.model_copy(update={"format": "parquet"})
+        return replace(change, table=table, target=open_table(own[path]), replaces_all=True, is_forecast=True)
+
+    @staticmethod
+    def is_read_later(job: Job, step: str) -> bool:
+        return any(step in job.pipeline.upstream_of(other) for other in job.steps if other in job.pipeline.tables)

@@ -1,0 +1,106 @@
+"""The rows that a change brings: read, transformed, spilled and accounted for."""
+
+import pickle
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import pyarrow as pa
+
+from layoutflow.errors import DataError
+from layoutflow.plan.inputs import DeltaInput, FileInput, TableInput
+from layoutflow.results import QueryPlan, RowCounts
+from layoutflow.stores.s3_settings import s3_environment
+from layoutflow_spark.read.scans import Rows
+from layoutflow_spark.run.step_inputs import StepInputs
+from layoutflow_spark.tasks import errors_from_executors, on_executor
+from layoutflow_spark.write.bucketed import can_hash
+from layoutflow_spark.write.for_table import spec_for, table_columns
+from layoutflow_spark.write.spec import WriteSpec
+from layoutflow_spark.write.spill import Spill, spill_rows, spill_scan
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+COLLECTED_ROWS = 200_000
+
+
+class NewRows(NamedTuple):
+    columns: Mapping[str, str]
+    spec: WriteSpec
+    spill: Spill
+    query: QueryPlan | None = None
+
+
+def account(inputs: StepInputs, represented: int, kept: int, written: int) -> RowCounts:
+    """Stops the step if rows went missing, or appeared, where its transform can do neither."""
+    table, read, rejected = inputs.change.table, inputs.tally.read.total(), inputs.tally.rejected.total()
+    taken = read - rejected
+    if table.can_add_rows:
+        return RowCounts(read=read, kept=taken, rejected=rejected, written=written)
+    can_filter = (table.clean and table.clean.where) or any(join.how != "left" for join in table.join)
+    if represented > taken or (represented < taken and not can_filter):
+        raise DataError(
+            f"{taken:,} rows went in and {represented:,} came out, which this step cannot explain. Nothing was "
+            "published. Audit its input; and for an expression that multiplies rows, such as explode, use sql."
+        )
+    return RowCounts(
+        read=read,
+        kept=kept,
+        filtered=taken - represented,
+        deduplicated=represented - kept,
+        rejected=rejected,
+        written=written,
+    )
+
+
+def new_rows(inputs: StepInputs, staging: str) -> NewRows:
+    change, main = inputs.change, inputs.change.main
+    if isinstance(main, FileInput) and not inputs.columns(main):
+        if not (stored := change.target.state.description):
+            raise change.nothing(f"{main.name} is empty, and declares no columns")
+        return NewRows(stored.columns, spec_for(change.table.layout, stored.columns, staging, change.table), Spill())
+    is_delta = isinstance(main, DeltaInput) or (isinstance(main, TableInput) and main.description.format == "delta")
+    if not (change.table.has_transform or change.table.layout.distribute or is_delta):
+        assert not isinstance(main, DeltaInput)
+        columns = table_columns(change, inputs.columns(main), drops_batch=not change.table.takes_batches)
+        spec = spec_for(change.table.layout, columns, staging, change.table)
+        if all(can_hash(spec.schema.field(name).type) for name in spec.bucket_by):
+            spills = inputs.workers(main).map(partial(spill_scan, spec), inputs.scans(main))
+            inputs.count(main, (spill.tally for spill in spills))
+            return NewRows(columns, spec, Spill.of(spills))
+    return _transformed_rows(inputs, staging)
+
+
+def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
+    from layoutflow_spark.transforms.chain import columns_of, placed, transform
+    from layoutflow_spark.transforms.query_plan import executed_plan, join_findings
+
+    change, table = inputs.change, inputs.change.table
+    frames = {name: inputs.frame(read) for name, read in change.inputs.items()}
+    frame = transform(inputs.engine.spark, change, frames)
+    columns = table_columns(change, columns_of(frame))
+    spec = spec_for(table.layout, columns, staging, table)
+    frame = placed(frame, table.layout)
+    is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
+    if is_small and not table.can_add_rows and inputs.tally.read.total() <= COLLECTED_ROWS:
+        spill = spill_rows(spec, map(Rows, frame._collect_as_arrow()), Spill())  # type: ignore[operator]
+    else:
+        frame, spill = spill_on_executors(frame, spec)
+    query = executed_plan(frame)
+    inputs.findings += join_findings(change, query)
+    return NewRows(columns, spec, spill, query)
+
+
+def spill_on_executors(frame: "DataFrame", spec: WriteSpec) -> tuple["DataFrame", Spill]:
+    environment, names = s3_environment(), frame.columns
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        with on_executor(environment):
+            spill = spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
+            yield pa.record_batch({"spill": [pickle.dumps(spill)]})
+
+    # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
+    results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "spill binary")
+    with errors_from_executors():
+        return results, Spill.of(pickle.loads(row[0]) for row in results.collect())

@@ -1,0 +1,87 @@
+"""Writes one change: input, transform, layout, check, commit."""
+
+from functools import partial
+
+from layoutflow.errors import DataError, PipelineError, TableError
+from layoutflow.formats.staging import Staging
+from layoutflow.plan.change import Change
+from layoutflow.plan.replacement import Replacement, plan_replacement
+from layoutflow.results import Outcome
+from layoutflow_spark.engine import Engine
+from layoutflow_spark.read.scans import TableScan
+from layoutflow_spark.run.new_rows import account, new_rows
+from layoutflow_spark.run.publish import audit_findings, check_before_publishing, publish, reject_files
+from layoutflow_spark.run.step_inputs import StepInputs
+from layoutflow_spark.write.layout_write import LayoutWrite
+from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT, WriteSpec
+from layoutflow_spark.write.spill import Spill, spill_scan
+
+
+def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bool = False) -> Outcome:
+    inputs = StepInputs(engine, change, staging.path)
+    columns, spec, spill, query = new_rows(inputs, staging.path)
+    rows = account(inputs, spill.totals[READ_WEIGHT], spill.totals[KEPT_WEIGHT], spill.row_count)
+    if strange := spill.rows_by_batch.keys() - change.batches.keys():
+        raise PipelineError(
+            f"The transform changed _batch to {min(strange)}, so a rerun could not find those rows. Leave it as it is."
+        )
+    stored = change.target.state.description
+    replacement = plan_replacement(
+        change, spill.folders, has_new_columns=stored is not None and len(columns) > len(stored.columns)
+    )
+    _require_own_partitions(change, spill.folders, staging)
+    everything = Spill.of([spill, *_carried(engine, change, replacement, spec)])
+    write = LayoutWrite(engine, spec, everything)
+    rows = rows.model_copy(update={"carried": everything.row_count - spill.row_count})
+    if change.is_forecast:
+        inputs.findings += audit_findings(change, columns, write.forecast())
+    if plans_only:
+        return Outcome(rows=rows, write=write.summary(), query=query, findings=tuple(inputs.findings))
+    staged = write.write()
+    if not change.is_forecast:
+        check_before_publishing(change, columns, staged, replacement)
+    state = publish(
+        engine, change, staging, columns, staged, replacement, spill.rows_by_batch, reject_files(change, inputs.tally)
+    )
+    removed = {
+        "removed_files": len(replacement.removed),
+        "removed_bytes": sum(file.bytes for file in replacement.removed),
+    }
+    summary = write.summary(staged).model_copy(update=removed)
+    return Outcome(version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings))
+
+
+def _carried(engine: Engine, change: Change, replacement: Replacement, spec: WriteSpec) -> list[Spill]:
+    if not replacement.carried:
+        return []
+    if change.target.delta and not change.target.delta.has_plain_files:
+        raise TableError(
+            f"{change.target.path} has deletion vectors, column mapping or row tracking, which append cannot keep. "
+            "Turn them off."
+        )
+    workers = engine.workers(sum(file.bytes for file in replacement.carried))
+    scan = TableScan(
+        change.target.path, None, set(change.batches) if spec.tracks_batches else None, keeps_batches=False
+    )
+    scans = scan.over(sorted(replacement.carried, key=lambda file: file.path), workers.parallelism)
+    return workers.map(partial(spill_scan, spec), scans)
+
+
+def _require_own_partitions(change: Change, folders: set[str], staging: Staging) -> None:
+    if change.partitions is not None:
+        for folder in folders:
+            if change.partition_of(folder) not in change.partitions:
+                raise DataError(
+                    f"The transform moved rows into {folder}, which this run does not recompute. Use mode: replace."
+                )
+    if staging.folds_case:
+        kept = {file.folder for file in change.target.files}
+        spelled: dict[str, str] = {}
+        for folder in sorted(folders | kept):
+            parts = folder.split("/")
+            for prefix in ("/".join(parts[: depth + 1]) for depth in range(len(parts))):
+                if spelled.setdefault(prefix.casefold(), prefix) != prefix:
+                    raise DataError(
+                        f"{prefix} and {spelled[prefix.casefold()]} are one folder on this disk. "
+                        "Normalize the column's case in clean."
+                    )

@@ -1,6 +1,0 @@
-"""Reads source files with pyarrow, in tasks that need no JVM, and accounts for every row."""
-
-from layoutflow_spark.sources.plan import ReadPlan, plan_read
-from layoutflow_spark.sources.tasks import REJECT_SCHEMA, ReadTask
-
-__all__ = ["REJECT_SCHEMA", "ReadPlan", "ReadTask", "plan_read"]

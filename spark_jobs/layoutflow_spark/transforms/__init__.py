@@ -1,0 +1,1 @@
+"""A table's transforms, in Spark SQL."""

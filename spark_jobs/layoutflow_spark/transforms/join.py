@@ -1,0 +1,85 @@
+"""The materialized join."""
+
+from collections.abc import Mapping, Sequence
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from layoutflow.errors import DataError, PipelineError
+from layoutflow.layout.data_file import BATCH_COLUMN
+from layoutflow.model.layout import Layout
+from layoutflow.model.transforms import Join
+from layoutflow.plan.inputs import Input, TableInput
+from layoutflow_spark.sql_text import column, resolve_columns
+
+
+def join_all(
+    left: DataFrame, main: Input, joins: Sequence[Join], frames: Mapping[str, DataFrame], inputs: Mapping[str, Input]
+) -> DataFrame:
+    rights = {join: _right_side(frames[join.table], join) for join in joins}
+    declared_order = [*left.columns, *(name for join in joins for name in rights[join].columns)]
+    if all(join.how == "inner" and set(join.keys) <= set(left.columns) for join in joins):
+        # Inner joins on the left side's own columns commute. One that needs no shuffle must precede any that does.
+        joins = sorted(
+            joins, key=lambda join: (not bucketed_alike(main, inputs[join.table]), inputs[join.table].byte_count)
+        )
+    for join in joins:
+        left = _join(left, rights[join], join, bucketed_alike(main, inputs[join.table]))
+    return left.select(*(column(name) for name in dict.fromkeys(declared_order) if name in left.columns))
+
+
+def bucketed_alike(left: Input, right: Input) -> bool:
+    first, second = layout_of(left), layout_of(right)
+    return bool(first.buckets) and (first.buckets, first.bucket_by) == (second.buckets, second.bucket_by)
+
+
+def layout_of(read: Input) -> Layout:
+    return read.description.layout if isinstance(read, TableInput) else Layout()
+
+
+def _right_side(frame: DataFrame, join: Join) -> DataFrame:
+    keys = resolve_columns(frame, join.keys, f"join.keys in {join.table}")
+    selected = resolve_columns(frame, join.select, "join.select") or [
+        name for name in frame.columns if name != BATCH_COLUMN
+    ]
+    return frame.select(*map(column, dict.fromkeys(keys + ([] if join.how in ("semi", "anti") else selected))))
+
+
+def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool) -> DataFrame:
+    keys = resolve_columns(left, join.keys, "join.keys")
+    for key, right_key in zip(keys, resolve_columns(right, keys, "join.keys"), strict=True):
+        kind, right_kind = dict(left.dtypes)[key], dict(right.dtypes)[right_key]
+        if kind != right_kind and not join.cast_keys:
+            raise PipelineError(
+                f"join: {key!r} is {kind} on the left and {right_kind} in {join.table}. That would shuffle, and can "
+                "match the wrong rows. Give both one type, or say cast_keys: true."
+            )
+        right = right.withColumn(key, column(key).cast(kind)) if (key, kind) != (right_key, right_kind) else right
+    if shared := sorted(
+        {name.lower() for name in left.columns if name not in keys} & {name.lower() for name in right.columns}
+    ):
+        raise PipelineError(
+            f"join: both sides have {', '.join(shared)}. List the columns of {join.table} to keep in select, "
+            "or rename them."
+        )
+    if join.relationship == "many_to_one" and join.how not in ("semi", "anti"):
+        _require_unique(right, keys, join)
+    if join.strategy == "broadcast":
+        right = F.broadcast(right)
+    elif join.strategy != "auto" or is_bucketed_alike:
+        right = right.hint("merge")
+    return left.join(right, keys, join.how)
+
+
+def _require_unique(right: DataFrame, keys: list[str], join: Join) -> None:
+    counted = (
+        right.select(*map(column, keys))
+        .dropna()
+        .groupBy(*map(column, keys))
+        .agg(F.count("*").alias("_layoutflow_rows"))
+    )
+    for *values, count in counted.where("_layoutflow_rows > 1").limit(1).coalesce(1).collect():
+        raise DataError(
+            f"join: {join.table} has {count:,} rows for {dict(zip(keys, map(str, values), strict=True))}, which would "
+            "multiply rows. Dedupe it, or say relationship: many_to_many."
+        )

@@ -1,0 +1,59 @@
+"""Spark does not record that it sorted a file, so the order is read off some of the rows."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from layoutflow.layout.data_file import DataFile
+from layoutflow.model.column_types import type_name
+from layoutflow.stores.storage import storage_for
+from layoutflow_spark.read.scans import conform
+from layoutflow_spark.write.ordering import sort_order
+from layoutflow_spark.write.spec import WriteSpec
+
+SAMPLED_FILES, SAMPLED_ROWS, MAX_KEYS = 16, 1024, 4
+EVIDENCE = 16
+"""A key must put at least this many neighbouring rows in order, which chance all but never does."""
+
+
+def observed_order(path: str, files: Sequence[DataFile], spec: WriteSpec) -> tuple[str, ...]:
+    """Ascending keys that all sampled files follow. A wrong guess would change only the order of rows."""
+    schema = pa.schema(column for column in spec.schema if _can_be_key(column.type))
+    filled = [file for file in files if file.rows > 1] if schema else []
+    picked = filled[:: max(1, len(filled) // SAMPLED_FILES)]
+    samples = [_first_rows(f"{path}/{file.path}", schema, spec) for file in picked]
+    order: tuple[str, ...] = ()
+    run_count = len(samples)
+    while len(order) < MAX_KEYS:
+        runs = {
+            name: sum(len(rows.group_by([*order, name], use_threads=False).aggregate([])) for rows in samples)
+            for name in schema.names
+            if name not in order and all(_is_sorted(rows, replace(spec, row_order=(*order, name))) for rows in samples)
+        }
+        # Of the keys that fit, the coarsest comes first, as a day does before its timestamps.
+        telling = [(count, name) for name, count in runs.items() if count - run_count >= EVIDENCE]
+        if not telling:
+            break
+        run_count, name = min(telling)
+        order += (name,)
+    return order
+
+
+def _can_be_key(kind: pa.DataType) -> bool:
+    try:
+        return "<" not in type_name(kind) and not isinstance(kind, pa.BaseExtensionType) and kind != pa.null()
+    except ValueError:
+        return False
+
+
+def _first_rows(path: str, schema: pa.Schema, spec: WriteSpec) -> pa.Table:
+    with storage_for(path).open(path) as source:
+        parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=spec.style.int96_unit)
+        return pa.table(conform(next(parquet.iter_batches(SAMPLED_ROWS, use_threads=False)), schema))
+
+
+def _is_sorted(rows: pa.Table, spec: WriteSpec) -> bool:
+    return bool(np.array_equal(sort_order(rows, spec), np.arange(len(rows))))

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.writes import Rows
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.environment import temporary_environment
 from tests.production.programs import SEARCH_PATH
 from tests.production.stack import Stack

@@ -5,8 +5,14 @@ from difflib import get_close_matches
 
 
 class LayoutflowError(Exception):
+    """Every error has a stable `code`, which docs/errors.md lists. Its message may be reworded."""
+
     retryable = False
     exit_status = 1
+
+    def __init__(self, message: str, code: str = "failed") -> None:
+        super().__init__(message)
+        self.code = code
 
 
 class PipelineError(LayoutflowError):

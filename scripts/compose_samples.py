@@ -9,8 +9,8 @@ import boto3
 
 from layoutflow.cli.sample_data import write_sample_data
 from layoutflow.model.table import SparkSettings
+from layoutflow.stores.registry import table_storage_for
 from layoutflow.stores.s3_settings import s3_endpoint
-from layoutflow.stores.storage import table_storage_for
 from layoutflow.submit.connections import connected
 
 

@@ -12,7 +12,8 @@ from layoutflow.formats.delta.log import DeltaSnapshot
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.locations import is_hidden, scheme_of
-from layoutflow.stores.storage import Storage, storage_for
+from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import Storage
 
 _STAGING = re.compile(r"(^|/)(_temporary|\.spark-staging[^/]*|\.hive-staging[^/]*|__magic[^/]*)/|\.parquet$")
 

@@ -2,7 +2,7 @@
 
 from layoutflow.model.locations import private_folder
 from layoutflow.results import RunReport
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 
 
 def _receipt_path(table_path: str, token: str) -> str:

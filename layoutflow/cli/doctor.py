@@ -17,7 +17,7 @@ from layoutflow.model.periods import last_finished_day
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.pipeline_file import load_pipeline
 from layoutflow.plan.deliveries import find_delivery
-from layoutflow.stores.storage import storage_for, table_storage_for
+from layoutflow.stores.registry import storage_for, table_storage_for
 from layoutflow.submit import spark_conf
 from layoutflow.submit.connections import connected
 from layoutflow.submit.job import Job

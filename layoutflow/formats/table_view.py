@@ -8,7 +8,7 @@ from layoutflow.formats.delta.log import DeltaSnapshot
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.records import Record, TableState, Writer, parse_stored
 from layoutflow.layout.data_file import DataFile
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from layoutflow.model.pipeline import Compaction
 from layoutflow.model.table import Scope
 from layoutflow.plan.change import NothingToDo
 from layoutflow.results import WriteSummary
-from layoutflow.stores.storage import FileInfo, storage_for
+from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import FileInfo
 
 # What marks a folder as kept by something that tracks its files by name.
 _OTHER_OWNERS = {

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from layoutflow.model import locations
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.source import DATE_FIELD
-from layoutflow.stores.storage import FileInfo, storage_for
+from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import FileInfo
 
 # Markers, bookkeeping and unfinished uploads. A data file whose name merely starts with _ is data.
 _NOT_DATA = re.compile(

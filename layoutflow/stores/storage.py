@@ -1,20 +1,12 @@
-"""Every file operation, on local disk and on the stores that pyarrow reaches."""
+"""The file operations that every store offers, and those that a commit needs besides."""
 
-import os
-import shutil
-import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import cache
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 from pyarrow import fs
-
-from layoutflow.errors import SetupError
-from layoutflow.model.locations import parent, scheme_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -128,121 +120,3 @@ class TableStorage(Storage):
 
     def sync(self, paths: Iterable[str]) -> None:
         """Makes these files and folders survive a power cut."""
-
-
-class LocalStorage(TableStorage):
-    requests_in_flight = 1
-
-    def __init__(self) -> None:
-        super().__init__(fs.LocalFileSystem(), "")
-
-    def open_output(self, path: str) -> pa.NativeFile:
-        self.make_folder(parent(path))
-        return super().open_output(path)
-
-    def walk(self, folder: str) -> Iterator[FileInfo]:
-        # pyarrow's listing fails when another writer removes a file or folder under it.
-        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-            for entry in entries:
-                if entry.is_dir():
-                    yield from self.walk(entry.path)
-                else:
-                    with suppress(FileNotFoundError):
-                        status = entry.stat()
-                        yield FileInfo(entry.path, status.st_size, status.st_mtime)
-
-    def children(self, folder: str) -> list[str]:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            return os.listdir(folder)
-        return []
-
-    def write(self, path: str, content: bytes) -> None:
-        self._place(path, content, os.replace)
-
-    def create(self, path: str, content: bytes) -> bool:
-        try:
-            self._place(path, content, os.link)
-        except FileExistsError:
-            return False
-        self.sync([parent(path)])
-        return True
-
-    def _place(self, path: str, content: bytes, put: Callable[[str, str], None]) -> None:
-        self.make_folder(parent(path))
-        draft = f"{parent(path)}/.{uuid.uuid4().hex}"
-        try:
-            with open(draft, "wb") as file:
-                file.write(content)
-            self.sync([draft])
-            put(draft, path)
-        finally:
-            self.delete(draft)
-
-    def move(self, source: str, target: str) -> bool:
-        while os.path.exists(source):
-            # Another writer may move the file, or drop the new folder while it is still empty.
-            with suppress(FileNotFoundError):
-                self.make_folder(parent(target))
-                os.rename(source, target)
-                return True
-        return False
-
-    def delete(self, path: str) -> None:
-        with suppress(FileNotFoundError):
-            os.unlink(path)
-
-    def delete_folder(self, folder: str) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-
-    def make_folder(self, folder: str) -> None:
-        os.makedirs(folder, exist_ok=True)
-
-    def drop_empty_folders(self, folder: str, root: str) -> None:
-        with suppress(OSError):
-            while folder.startswith(root + "/"):
-                os.rmdir(folder)
-                folder = parent(folder)
-
-    def sync(self, paths: Iterable[str]) -> None:
-        for path in paths:
-            with suppress(FileNotFoundError):
-                descriptor = os.open(path, os.O_RDONLY)
-                try:
-                    os.fsync(descriptor)
-                finally:
-                    os.close(descriptor)
-
-
-def storage_for(path: str) -> Storage:
-    scheme = scheme_of(path)
-    if scheme is None:
-        return _LOCAL
-    if scheme == "s3":
-        from layoutflow.stores.s3 import s3_storage
-
-        return s3_storage()
-    return _other_storage("/".join(path.split("/")[:3]))
-
-
-def table_storage_for(path: str) -> TableStorage:
-    if scheme_of(path) in (None, "s3") and isinstance(storage := storage_for(path), TableStorage):
-        return storage
-    raise SetupError(
-        f"{path}: layoutflow has no exclusive create on this store, so two writers could lose rows. "
-        "It can read and audit here; put the warehouse on S3 or on a local or mounted disk."
-    )
-
-
-@cache
-def _other_storage(root: str) -> Storage:
-    try:
-        filesystem, inner_root = fs.FileSystem.from_uri(root + "/")
-    except (pa.ArrowException, OSError) as error:
-        raise SetupError(f"{root} cannot be opened: {error}") from None
-    inner_root = inner_root.rstrip("/")
-    if not inner_root:
-        return Storage(filesystem, root)
-    return Storage(fs.SubTreeFileSystem(inner_root, filesystem), root + "/")
-
-
-_LOCAL = LocalStorage()

@@ -14,7 +14,7 @@ from layoutflow.model.variables import expand_setting
 from layoutflow.plan.change import NothingToDo
 from layoutflow.plan.step import plan_change
 from layoutflow.sizes import MIB
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit import spark_conf
 from layoutflow.submit.code_archive import code_archives
 from layoutflow.submit.expansion import with_variables_expanded

@@ -8,7 +8,7 @@ import boto3
 import duckdb
 import pytest
 
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow.submit.environment import temporary_environment
 from tests.production.hive import metastore_server
 from tests.production.stack import Stack

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from layoutflow.model.locations import for_spark
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow.submit.log_store import LOG_STORE_CLASS
 from layoutflow_airflow.local import wait_for
 from tests.production.programs import program

@@ -2,7 +2,7 @@ import pytest
 from py4j.protocol import Py4JJavaError
 
 from layoutflow.model.locations import for_spark
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow.submit import jars
 from layoutflow.submit.log_store import LOG_STORE_CLASS, log_store_jar
 from tests.production.hive import jvm_with_s3

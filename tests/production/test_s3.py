@@ -13,7 +13,7 @@ from layoutflow.errors import SetupError, TransientError
 from layoutflow.formats import staging
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.records import TableState
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow.submit.environment import temporary_environment
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 

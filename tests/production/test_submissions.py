@@ -86,7 +86,7 @@ def test_a_table_overrides_its_pipeline_and_the_site_but_lists_add_up(prepare, p
 
 @pytest.mark.parametrize("scheme", ["hdfs", "gs", "abfss"])
 def test_a_warehouse_without_an_exclusive_create_is_refused_before_it_is_opened(project, monkeypatch, scheme):
-    monkeypatch.setattr("layoutflow.stores.storage._other_storage", pytest.fail)
+    monkeypatch.setattr("layoutflow.stores.registry._other_storage", pytest.fail)
     pipeline = project.declare("sources: {raw: {path: in, format: csv}}\ntables: {copy: {input: raw}}").pipeline
     with pytest.raises(SetupError, match="no exclusive create"):
         run_pipeline(pipeline.model_copy(update={"warehouse": f"{scheme}://127.0.0.1/warehouse"}))

@@ -7,7 +7,7 @@ import pyarrow.parquet as pq
 from layoutflow.audit.inspection import audit_table
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.layout.hive_paths import partition_values
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 from tests.safety.interference import FAULTS, WRITES, Interference, Pause, failing, interfering
 
 PIPELINE = """

@@ -5,7 +5,7 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 
 READS = ("read", "open", "info", "is_folder", "walk", "children")
 WRITES = ("open_output", "write", "create", "move", "delete", "delete_folder", "drop_empty_folders", "sync")

@@ -11,7 +11,7 @@ from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.records import Record
 from layoutflow.formats.staging import ABANDONED_AFTER_SECONDS, Staging
 from layoutflow.layout.data_file import DataFile
-from layoutflow.stores.storage import LocalStorage
+from layoutflow.stores.disk import LocalStorage
 from tests.safety.interference import Crash, Interference, failing
 from tests.safety.pipelines import HEADER, MONDAY, TUESDAY, declare_chain, rows_everywhere, take_in
 

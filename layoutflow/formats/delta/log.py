@@ -12,7 +12,7 @@ from layoutflow.errors import TableError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import NULL_VALUE, value_text
 from layoutflow.model.locations import scheme_of
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 
 OWNER_PROPERTY = "layoutflow.table"
 # Features under which a file's rows and columns are not simply what its Parquet holds.

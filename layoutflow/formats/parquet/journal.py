@@ -3,14 +3,14 @@
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.records import Record, TableState, parse_stored
 from layoutflow.model import locations
-from layoutflow.stores.storage import TableStorage, storage_for, table_storage_for
+from layoutflow.stores.registry import storage_for, table_storage_for
+from layoutflow.stores.storage import TableStorage
 
 
 class Journal:
     def __init__(self, table_path: str) -> None:
         self.table_path = table_path
         self.folder = locations.private_folder(table_path)
-        self._read = storage_for(table_path).read
 
     @property
     def storage(self) -> TableStorage:
@@ -18,9 +18,16 @@ class Journal:
 
     def open(self) -> TableState:
         """The table's state, once every pending commit is finished. Two reads, unless one is."""
+        return self._caught_up(self.last_finished())
+
+    def last_finished(self) -> TableState:
+        """The state that was last marked done. It writes nothing, so a commit may be pending: see `has_moved`."""
         path = f"{self.folder}/state.json"
         content = self._read(path)
-        return self._caught_up(TableState() if content is None else parse_stored(TableState, content, path))
+        return TableState() if content is None else parse_stored(TableState, content, path)
+
+    def _read(self, path: str) -> bytes | None:
+        return storage_for(path).read(path)
 
     def _caught_up(self, state: TableState) -> TableState:
         # state.json is the done mark. A slow writer may set it back, so records after it can be old ones.

@@ -15,7 +15,7 @@ from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name, to_ddl
 from layoutflow.plan.inputs import TableInput, table_input
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.sql_text import column, in_partitions, string_literal
 
 

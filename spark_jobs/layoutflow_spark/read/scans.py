@@ -17,7 +17,7 @@ from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.planner import pack
 from layoutflow.sizes import KIB, MIB
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask
 
 OPENING_COST_BYTES = 64 * KIB

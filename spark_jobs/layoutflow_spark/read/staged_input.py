@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import pyarrow.parquet as pq
 
 from layoutflow.model.column_types import to_schema
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.scans import Scan, Tally, conform
 
 

@@ -9,7 +9,7 @@ from layoutflow.formats.records import Record
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.compaction import CompactionPlan
 from layoutflow.results import Outcome, RowCounts
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import OPENING_COST_BYTES, TableScan
 from layoutflow_spark.run.file_survey import survey

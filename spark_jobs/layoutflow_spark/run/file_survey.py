@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 
 from layoutflow.errors import PipelineError, TableError, nearest
 from layoutflow.layout.data_file import DataFile
+from layoutflow.stores.registry import storage_for
 from layoutflow.stores.s3_errors import arrow_code
-from layoutflow.stores.storage import storage_for
 from layoutflow_spark.tasks import Workers
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
 

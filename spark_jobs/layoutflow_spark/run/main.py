@@ -14,7 +14,7 @@ from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, LayoutflowError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.job import Event, Failure, Job
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.dry_run import DryRun

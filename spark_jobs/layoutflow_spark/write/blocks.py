@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from layoutflow.sizes import KIB, MIB
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.write.spec import WriteSpec
 
 READS_IN_FLIGHT = 8

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model.column_types import type_name
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.scans import conform
 from layoutflow_spark.write.ordering import sort_order
 from layoutflow_spark.write.spec import WriteSpec

@@ -16,7 +16,7 @@ from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import file_name
 from layoutflow.model import locations
 from layoutflow.sizes import MIB
-from layoutflow.stores.storage import table_storage_for
+from layoutflow.stores.registry import table_storage_for
 from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
 from layoutflow_spark.write.delta_statistics import delta_statistics

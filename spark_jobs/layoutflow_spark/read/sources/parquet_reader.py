@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 
 from layoutflow.errors import DataError
 from layoutflow.sizes import MIB
-from layoutflow.stores.storage import FileInfo, storage_for
+from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import FileInfo
 from layoutflow_spark.read.sources.faults import mask_of
 from layoutflow_spark.read.sources.names import check_column_count, locate
 from layoutflow_spark.read.sources.tasks import BATCH_BYTES, Piece, Rows, Wanted

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from layoutflow.errors import DataError
 from layoutflow.sizes import MIB, format_size
-from layoutflow.stores.storage import storage_for
+from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.sources.tasks import Piece
 
 BLOCK_BYTES = 2 * MIB

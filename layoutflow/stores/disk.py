@@ -1,0 +1,96 @@
+"""Local and mounted disks."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import pyarrow as pa
+from pyarrow import fs
+
+from layoutflow.model.locations import parent
+from layoutflow.stores.storage import FileInfo, TableStorage
+
+
+class LocalStorage(TableStorage):
+    requests_in_flight = 1
+
+    def __init__(self) -> None:
+        super().__init__(fs.LocalFileSystem(), "")
+
+    def open_output(self, path: str) -> pa.NativeFile:
+        self.make_folder(parent(path))
+        return super().open_output(path)
+
+    def walk(self, folder: str) -> Iterator[FileInfo]:
+        # pyarrow's listing fails when another writer removes a file or folder under it.
+        with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
+            for entry in entries:
+                if entry.is_dir():
+                    yield from self.walk(entry.path)
+                else:
+                    with suppress(FileNotFoundError):
+                        status = entry.stat()
+                        yield FileInfo(entry.path, status.st_size, status.st_mtime)
+
+    def children(self, folder: str) -> list[str]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return os.listdir(folder)
+        return []
+
+    def write(self, path: str, content: bytes) -> None:
+        self._place(path, content, os.replace)
+
+    def create(self, path: str, content: bytes) -> bool:
+        try:
+            self._place(path, content, os.link)
+        except FileExistsError:
+            return False
+        self.sync([parent(path)])
+        return True
+
+    def _place(self, path: str, content: bytes, put: Callable[[str, str], None]) -> None:
+        self.make_folder(parent(path))
+        draft = f"{parent(path)}/.{uuid.uuid4().hex}"
+        try:
+            with open(draft, "wb") as file:
+                file.write(content)
+            self.sync([draft])
+            put(draft, path)
+        finally:
+            self.delete(draft)
+
+    def move(self, source: str, target: str) -> bool:
+        while os.path.exists(source):
+            # Another writer may move the file, or drop the new folder while it is still empty.
+            with suppress(FileNotFoundError):
+                self.make_folder(parent(target))
+                os.rename(source, target)
+                return True
+        return False
+
+    def delete(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def delete_folder(self, folder: str) -> None:
+        shutil.rmtree(folder, ignore_errors=True)
+
+    def make_folder(self, folder: str) -> None:
+        os.makedirs(folder, exist_ok=True)
+
+    def drop_empty_folders(self, folder: str, root: str) -> None:
+        with suppress(OSError):
+            while folder.startswith(root + "/"):
+                os.rmdir(folder)
+                folder = parent(folder)
+
+    def sync(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError):
+                descriptor = os.open(path, os.O_RDONLY)
+                try:
+                    os.fsync(descriptor)
+                finally:
+                    os.close(descriptor)

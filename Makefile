@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install pin java demo up test test-fast lint bench soak
+.PHONY: install pin java delta demo up test test-fast test-platform lint bench soak
 
 install: .venv/installed
 
@@ -20,17 +20,24 @@ pin:
 java: install
 	@$(BIN)/python -m layoutflow.warm_up
 
+# Fetches Delta's jars, and records the classes of a job that uses them.
+delta: install
+	@$(BIN)/python -m layoutflow.warm_up delta
+
 demo: java
 	@$(BIN)/python scripts/demo.py
 
 up: java
 	@$(BIN)/python scripts/up.py
 
-test: java
-	$(BIN)/pytest $(ARGS)
+test: java delta
+	$(BIN)/pytest -m "not platform" $(ARGS)
+
+test-platform: java delta
+	$(BIN)/pytest -m platform $(ARGS)
 
 test-fast: install
-	$(BIN)/pytest -m "not jvm and not servers" $(ARGS)
+	$(BIN)/pytest -m "not jvm and not servers and not platform" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -16,6 +16,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The servers of tests/production are programs of their own, which `make test` must not need."""
+    for item in items:
+        if item.path.parent.name == "production" and item.get_closest_marker("servers"):
+            item.add_marker("platform")
+
+
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
     """One session, set up as a submission would set it up, with Delta."""

@@ -79,6 +79,7 @@ def test_pages_without_results_or_files():
     assert "File sizes" not in render_page("empty", {"table": [audit({}), audit({})]})
 
 
+@pytest.mark.platform
 @pytest.mark.servers
 def test_in_a_browser_markup_is_text_nothing_is_fetched_and_the_theme_is_followed(tmp_path):
     partition = partition_folder(["k"], [MARKUP])

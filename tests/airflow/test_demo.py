@@ -16,6 +16,7 @@ def run_demo(tmp_path):
     return lambda: subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
 
 
+@pytest.mark.platform
 @pytest.mark.servers
 @pytest.mark.jvm
 def test_the_demo_is_short_and_ends_with_each_steps_counts(run_demo):

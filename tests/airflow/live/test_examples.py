@@ -48,6 +48,7 @@ def claims_run(client, succeed):
     return succeed(client.trigger("claims"))
 
 
+@pytest.mark.platform
 def test_claims(client, claims_run, assert_same):
     assert_same(
         "select year, age_band, claims, amount from stored('cost_by_age')",
@@ -64,6 +65,7 @@ def test_claims(client, claims_run, assert_same):
     assert (len(plan.joins), plan.exchanges, plan.sorts) == (1, 0, 0)
 
 
+@pytest.mark.platform
 def test_stray_files_turn_the_audit_red_and_stop_the_tasks_after_it(client, claims_run, state):
     table = state / "warehouse" / "claims"
     for number in range(3):
@@ -77,6 +79,7 @@ def test_stray_files_turn_the_audit_red_and_stop_the_tasks_after_it(client, clai
     assert client.call("GET", "assets/events?source_dag_id=claims&source_task_id=claims.audit")["total_entries"] == 1
 
 
+@pytest.mark.platform
 def test_orders(client, succeed, state, assert_same):
     client.unpause("orders")
     run = succeed(client.first_run("orders"))
@@ -91,6 +94,7 @@ def test_orders(client, succeed, state, assert_same):
     )
 
 
+@pytest.mark.platform
 def test_clicks_are_compacted_only_when_needed(client, succeed, sql, assert_same):
     clicks = "from '$state/data/clicks/*/*.parquet'"
     sql(f"create table before as {clicks}")
@@ -110,6 +114,7 @@ def public_folder(public_data, name):
     return public_data / name
 
 
+@pytest.mark.platform
 def test_synthea_claims_join_their_patients(client, succeed, public_data, sql, assert_same):
     folder = public_folder(public_data, "synthea")
     succeed(client.trigger("synthea"))
@@ -123,6 +128,7 @@ def test_synthea_claims_join_their_patients(client, succeed, public_data, sql, a
     )
 
 
+@pytest.mark.platform
 def test_oracle_costs_become_one_file_a_month(client, succeed, public_data, assert_same):
     folder = public_folder(public_data, "oracle-sh")
     result = client.audit_result(succeed(client.trigger("costs")), "costs.audit")

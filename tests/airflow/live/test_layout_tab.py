@@ -8,7 +8,7 @@ import pytest
 
 from tests.browser import browser_page
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.platform]
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from layoutflow.model.periods import last_finished_day
 from layoutflow_airflow.local import wait_for
 
-pytestmark = pytest.mark.servers
+pytestmark = [pytest.mark.servers, pytest.mark.platform]
 
 
 @pytest.mark.jvm

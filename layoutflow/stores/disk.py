@@ -19,6 +19,10 @@ class LocalStorage(TableStorage):
     def __init__(self) -> None:
         super().__init__(fs.LocalFileSystem(), "")
 
+    def for_spark(self, path: str) -> str:
+        # Without a scheme, a cluster would look on its default file system.
+        return f"file://{path}"
+
     def open_output(self, path: str) -> pa.NativeFile:
         self.make_folder(parent(path))
         return super().open_output(path)

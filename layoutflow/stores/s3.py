@@ -46,6 +46,16 @@ class S3Storage(TableStorage):
         self._connecting = threading.Lock()
         self._proven_buckets: set[str] = set()
 
+    def for_spark(self, path: str) -> str:
+        return f"s3a://{self.inner(path)}"
+
+    def deltalake_options(self) -> dict[str, str]:
+        # With "etag", each commit is a PUT with If-None-Match, so two writers cannot both create one version.
+        options = {"AWS_REGION": s3_region(), "aws_conditional_put": "etag"}
+        if endpoint := s3_endpoint():
+            options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()}
+        return options
+
     @contextmanager
     def _client(self, path: str, *plain_no: str) -> Iterator[Any]:
         """A failure with one of these codes only ends the block."""

@@ -32,6 +32,14 @@ class Storage:
         """`path` as `filesystem` spells it."""
         return path.removeprefix(self._prefix)
 
+    def for_spark(self, path: str) -> str:
+        """Returns `path` as Spark and Hadoop spell it."""
+        return path
+
+    def deltalake_options(self) -> dict[str, str]:
+        """Returns the `storage_options` with which the deltalake library reads and commits here. They may hold keys."""
+        return {}
+
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.inner(path))
 

@@ -1,4 +1,4 @@
-"""One file of a table."""
+"""Describes one data file of a table."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,6 +9,8 @@ BATCH_COLUMN = "_batch"
 
 @dataclass(frozen=True, slots=True)
 class DataFile:
+    """A data file's path, size and row count."""
+
     path: str
     """Relative to the table."""
     bytes: int

@@ -1,4 +1,4 @@
-"""Hive folder names and Spark bucket file names."""
+"""Makes and parses Hive partition folder names and Spark bucket file names."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ _BUCKET_FILE = re.compile(r"part-\d+-[^/]*_(\d{5})\.c\d+[^/]*$")
 
 
 def value_text(value: object) -> str | None:
+    """A partition value as Spark writes it in a folder name, before escaping."""
     if isinstance(value, bool):
         return str(value).lower()
     if value is None or isinstance(value, str | int):
@@ -23,7 +24,7 @@ def value_text(value: object) -> str | None:
 
 
 def partition_folder(columns: Sequence[str], values: Sequence[object]) -> str:
-    """Refuses a value that would not come back unchanged."""
+    """The folder for these values, such as `year=2026/month=1`. Refuses one that would not read back unchanged."""
     return "/".join(_folder_name(column, value_text(value)) for column, value in zip(columns, values, strict=True))
 
 
@@ -31,13 +32,15 @@ def _folder_name(column: str, text: str | None) -> str:
     if text in ("", NULL_VALUE) or (text and "\0" in text):
         raise DataError(
             f"Partition column {column!r} has the value {text!r}, which would not be read back as it is. "
-            f"Change it in clean, for example with normalize: {{{column}: [empty_to_null]}}."
+            f"Change it in clean, for example with normalize: {{{column}: [empty_to_null]}}.",
+            code="bad_partition_value",
         )
     name = f"{_escape(column)}={NULL_VALUE if text is None else _escape(text)}"
     if len(name.encode()) > MAX_FOLDER_NAME_BYTES:
         raise DataError(
             f"Partition column {column!r} has the value {text!r:.40}..., too long for a folder name "
-            f"({MAX_FOLDER_NAME_BYTES} bytes). Shorten it in clean, or partition by another column."
+            f"({MAX_FOLDER_NAME_BYTES} bytes). Shorten it in clean, or partition by another column.",
+            code="bad_partition_value",
         )
     return name
 
@@ -50,17 +53,19 @@ def _escape(text: str) -> str:
 
 
 def partition_values(folder: str) -> dict[str, str | None]:
+    """The column names and values of the `name=value` parts of `folder`."""
     pairs = (name.split("=", 1) for name in folder.split("/") if "=" in name)
     return {unquote(column): None if value == NULL_VALUE else unquote(value) for column, value in pairs}
 
 
 def bucket_of(path: str) -> int | None:
+    """The bucket number in a file's name, or None if it has none."""
     match = _BUCKET_FILE.search(path)
     return int(match[1]) if match else None
 
 
 def file_name(number: int, unique: str, bucket: int | None, compression: str) -> str:
-    """Spark takes a file's bucket from the digits after the last underscore."""
+    """A data file's name in Spark's form. Spark takes the bucket from the digits after the last underscore."""
     suffix = "" if bucket is None else f"_{bucket:05d}"
     codec = "" if compression == "none" else f".{compression}"
     return f"part-{number:05d}-{unique}{suffix}.c000{codec}.parquet"

@@ -1,4 +1,4 @@
-"""Arithmetic only: bytes along a partition's rows in, cuts between files out."""
+"""Decides where to cut a partition's rows into files, and packs work into tasks. It does no I/O."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,17 +17,20 @@ EVEN_FROM_TARGETS = 4
 
 @dataclass(frozen=True)
 class FileTarget:
+    """The size that files should have, and the rules that judge files by it."""
+
     bytes: int
     max_rows: int | None = None
 
     def is_small(self, file: DataFile) -> bool:
-        """A file that is full of rows is not small, however few its bytes."""
+        """Whether `file` is under half full, counting both its bytes and its share of `max_rows`."""
         return file.bytes / self.bytes + (file.rows / self.max_rows if self.max_rows else 0) < SMALL
 
     def is_oversized(self, file: DataFile) -> bool:
         return file.bytes > OVERSIZED * self.bytes and file.rows != 1
 
     def is_broken_by(self, partition: Sequence[DataFile]) -> bool:
+        """Whether a partition has an oversized file, or more than one small file."""
         return sum(map(self.is_small, partition)) > 1 or any(map(self.is_oversized, partition))
 
     def is_missed_by(self, partition: Sequence[DataFile]) -> bool:
@@ -41,13 +44,17 @@ class FileTarget:
 
 @dataclass(frozen=True)
 class Profile:
-    """Estimated bytes on disk up to each of some row positions; linear in between. Both start at 0."""
+    """How a partition's size on disk grows with its rows.
+
+    `bytes[i]` is the estimated size of the first `rows[i]` rows. Both lists start at 0, and growth is linear in
+    between.
+    """
 
     rows: Sequence[int]
     bytes: Sequence[float]
 
     def cuts(self, target: FileTarget) -> list[int]:
-        """Row positions from 0 to the end, which make files of equal size."""
+        """The row positions, from 0 to the row count, between which files of equal size lie."""
         row_count = self.rows[-1]
         if self.bytes[-1] < 1.5 * target.bytes and row_count <= (target.max_rows or row_count):
             return [0, row_count]
@@ -63,21 +70,28 @@ class Profile:
         return sorted({0, self.rows[-1], *np.floor(positions + 0.5 + 1e-6).astype(int).tolist()})
 
     def corrected(self, cuts: Sequence[int], actual_bytes: Sequence[int]) -> "Profile":
-        """Scaled so that it predicts the sizes that these cuts really gave."""
+        """This profile, scaled so that it predicts the sizes that `cuts` really gave."""
         rows = np.union1d(self.rows, cuts)
         estimated = np.interp(rows, self.rows, self.bytes)
         at_cuts = np.interp(cuts, self.rows, self.bytes)
         return Profile(rows.tolist(), np.interp(estimated, at_cuts, np.cumsum([0, *actual_bytes])).tolist())
 
 
-def pack(costs: Sequence[float], parallelism: int, least: float, most: float) -> list[range]:
-    """Runs of neighbours that make a few tasks for each core, the dearest first so that cores end together."""
-    budget = min(max(sum(costs) / (3 * parallelism), least), most)
+def pack_in_order(costs: Sequence[float], budget: float) -> list[range]:
+    """Groups neighbouring items into tasks that cost about `budget` each. A task is a range of positions in `costs`."""
     starts, filled = [], float("inf")
     for index, cost in enumerate(costs):
         if filled + cost / 2 > budget:
             starts.append(index)
             filled = 0
         filled += cost
-    runs = [range(*bounds) for bounds in pairwise([*starts, len(costs)])]
-    return sorted(runs, key=lambda run: -sum(costs[run.start : run.stop]))
+    return [range(*bounds) for bounds in pairwise([*starts, len(costs)])]
+
+
+def pack(costs: Sequence[float], parallelism: int, least: float, most: float) -> list[range]:
+    """Groups neighbouring items into a few tasks for each core, with a budget between `least` and `most`.
+
+    The costliest task comes first, so that the cores finish together.
+    """
+    budget = min(max(sum(costs) / (3 * parallelism), least), most)
+    return sorted(pack_in_order(costs, budget), key=lambda run: -sum(costs[run.start : run.stop]))

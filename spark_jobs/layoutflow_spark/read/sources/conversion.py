@@ -1,4 +1,4 @@
-"""Gives values their declared type, for every format. A value is kept exactly or reported."""
+"""Converts the values of any source format to their declared type. A value is kept exactly, or reported."""
 
 from dataclasses import replace
 
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from layoutflow.errors import DataError
 from layoutflow.model.column_types import type_name
 from layoutflow_spark.read.sources import numbers, times
-from layoutflow_spark.read.sources.faults import Converted, by_distinct, cast_or_none, faults_at, mask_of, nulled
+from layoutflow_spark.read.sources.faults import Converted, cast_or_none, faults_at, mask_of, nulled, parse_distinct
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.time_zones import in_zone
@@ -20,6 +20,7 @@ _FALSE = ["false", "f", "no", "n", "0"]
 
 
 def convert(values: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
+    """`values` as the type `target`, with the reason for each value that does not fit."""
     found, types = values.type, pa.types
     if found == pa.string() and options.null_values:
         values = nulled(values, pc.is_in(values, pa.array(options.null_values)))
@@ -57,7 +58,10 @@ def _is_exact_cast(found: pa.DataType, target: pa.DataType) -> bool:
 
 
 def _mismatch(found: pa.DataType, target: pa.DataType) -> DataError:
-    return DataError(f"values of type {found} cannot be read as {type_name(target)}. Change its type in `columns`.")
+    return DataError(
+        f"values of type {found} cannot be read as {type_name(target)}. Change its type in `columns`.",
+        code="type_mismatch",
+    )
 
 
 def _parse(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
@@ -81,7 +85,7 @@ def _parse(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Conver
             return Converted(pa.concat_arrays([part.values for part in parts.values()]), faults)
     trimmed = pc.utf8_trim_whitespace(texts)
     present = nulled(trimmed, pc.is_in(trimmed, pa.array(["", *options.null_values])))
-    return by_distinct(present, lambda distinct: parse(distinct, target, options))
+    return parse_distinct(present, lambda distinct: parse(distinct, target, options))
 
 
 def _parse_booleans(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:

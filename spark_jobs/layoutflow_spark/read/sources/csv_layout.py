@@ -1,4 +1,4 @@
-"""Works out from the top of a CSV file its delimiter, its header and where the wanted columns are."""
+"""Finds the delimiter, the header and the columns of a CSV file from its first rows."""
 
 import re
 from collections import Counter
@@ -8,7 +8,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from layoutflow.errors import DataError
-from layoutflow_spark.read.sources.csv_records import DELIMITERS, Grammar, grammar_for
+from layoutflow_spark.read.sources.csv_records import DELIMITERS, CsvDialect, dialect_for
 from layoutflow_spark.read.sources.names import MAX_COLUMNS, check_column_count, locate, missing_column, name_key
 from layoutflow_spark.read.sources.options import ReadOptions
 
@@ -17,7 +17,9 @@ _DELIMITER_LINE = re.compile(rb'"?sep=([ -~\t])"?[\r\n]+')
 
 
 class CsvLayout(NamedTuple):
-    grammar: Grammar
+    """How one CSV file is written, and the byte at which its data rows start."""
+
+    dialect: CsvDialect
     names: Sequence[str]
     """Empty strings for unnamed columns that are not wanted."""
     width: int
@@ -27,22 +29,25 @@ class CsvLayout(NamedTuple):
 
 
 class _Sample(NamedTuple):
-    grammar: Grammar
+    dialect: CsvDialect
     records: list[bytes]
     rows: list[list[bytes]]
 
 
 def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], options: ReadOptions) -> CsvLayout | None:
-    """None if `head` holds no row. With no `wanted` names, the shape of the rows decides."""
+    """The layout of the file that starts with `head`, or None if `head` holds no row.
+
+    The header is the row that has most of the `wanted` names. Without any, the number of fields in the rows decides.
+    """
     stated = _DELIMITER_LINE.match(head)
     skipped = stated.end() if stated else 0
     delimiters = options.delimiter or (stated[1].decode() if stated else DELIMITERS)
     top = head[skipped:]
-    samples = [_sample(top, grammar_for(mark)) for mark in delimiters if mark.encode() in top[: 1 << 16]]
-    samples = samples or [_sample(top, grammar_for(delimiters[0]))]
+    samples = [_sample(top, dialect_for(mark)) for mark in delimiters if mark.encode() in top[: 1 << 16]]
+    samples = samples or [_sample(top, dialect_for(delimiters[0]))]
     if not any(sample.rows for sample in samples):
         # Raises if it is an open quote that hides the rows.
-        list(samples[0].grammar.records(top))
+        list(samples[0].dialect.records(top))
         return None
     if options.header and wanted:
         sample, header_row = _find_header(samples, wanted, required)
@@ -50,11 +55,11 @@ def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], opt
         sample = _most_regular(samples, len(wanted))
         header_row = _first_row_below_title(sample.rows) if options.header else -1
     rows = sample.rows[header_row + 1 :]
-    grammar = grammar_for(sample.grammar.delimiter.decode(), _is_spaced(sample, max(0, header_row)))
+    dialect = dialect_for(sample.dialect.delimiter.decode(), _is_spaced(sample, max(0, header_row)))
     if not options.header:
         # In a file of one column, a comma is more likely part of a value.
         names = _positional_names(rows, wanted, may_have_more=len(wanted) > 1 or bool(options.delimiter))
-        return CsvLayout(grammar, names, _width(rows, names), b"", skipped)
+        return CsvLayout(dialect, names, _width(rows, names), b"", skipped)
     names = [_text(field) for field in sample.rows[header_row]]
     check_column_count(len(names))
     width = _width(rows, names)
@@ -63,25 +68,27 @@ def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], opt
             names.pop()
         # An unnamed first column is a data frame's index. Others suggest a heading that spans columns.
         if "" in names[1:]:
-            raise DataError(f"column {names.index('', 1) + 1} has no name in the header. Declare `columns`.")
+            raise DataError(
+                f"column {names.index('', 1) + 1} has no name in the header. Declare `columns`.", code="unnamed_column"
+            )
         names = [name or f"_c{position}" for position, name in enumerate(names)]
     for record in sample.records[: header_row + 1]:
         skipped = head.index(record, skipped) + len(record)
-    return CsvLayout(grammar, names[:width], width, sample.records[header_row], skipped)
+    return CsvLayout(dialect, names[:width], width, sample.records[header_row], skipped)
 
 
 def _text(field: bytes) -> str:
     return field.decode().strip()
 
 
-def _sample(top: bytes, grammar: Grammar) -> _Sample:
-    sample = _Sample(grammar, [], [])
+def _sample(top: bytes, dialect: CsvDialect) -> _Sample:
+    sample = _Sample(dialect, [], [])
     # With the wrong delimiter, sound quotes can look unclosed.
     with suppress(DataError):
-        for record, is_sound in islice(grammar.records(top), 20 * SAMPLE_ROWS):
-            if is_sound and not grammar.is_blank(record):
+        for record, is_well_quoted in islice(dialect.records(top), 20 * SAMPLE_ROWS):
+            if is_well_quoted and not dialect.is_blank(record):
                 sample.records.append(record)
-                sample.rows.append(grammar.fields(record)[: MAX_COLUMNS + 1])
+                sample.rows.append(dialect.fields(record)[: MAX_COLUMNS + 1])
             if len(sample.rows) == SAMPLE_ROWS:
                 break
     return sample
@@ -111,9 +118,9 @@ def _find_header(samples: list[_Sample], wanted: Sequence[str], required: Collec
 
 def _is_spaced(sample: _Sample, first_row: int) -> bool:
     """Whether every delimiter, in the header too, has a space or a quote after it."""
-    unspaced = re.compile(re.escape(sample.grammar.delimiter) + b'[^ "]')
+    unspaced = re.compile(re.escape(sample.dialect.delimiter) + b'[^ "]')
     bare_parts = [b'"'.join(record.split(b'"')[::2]) for record in sample.records[first_row:]]
-    return sample.grammar.delimiter + b" " in bare_parts[0] and not any(map(unspaced.search, bare_parts))
+    return sample.dialect.delimiter + b" " in bare_parts[0] and not any(map(unspaced.search, bare_parts))
 
 
 def _usual_width(rows: list[list[bytes]]) -> tuple[int, int]:
@@ -128,16 +135,17 @@ def _most_regular(samples: list[_Sample], column_count: int) -> _Sample:
 
     first, *others = sorted(samples, key=score, reverse=True)
     if others and score(first) == score(others[0]) and score(first)[0]:
-        marks = (repr(sample.grammar.delimiter.decode()) for sample in (first, others[0]))
+        marks = (repr(sample.dialect.delimiter.decode()) for sample in (first, others[0]))
         raise DataError(
             f"{first.records[0][:80].decode(errors='ignore')!r} can be split at {' or at '.join(marks)}. "
-            "Set `delimiter`."
+            "Set `delimiter`.",
+            code="ambiguous_delimiter",
         )
     return first
 
 
 def _first_row_below_title(rows: list[list[bytes]]) -> int:
-    """A title fills only its first cell."""
+    """The number of the first row that is no title. A title fills only its first cell."""
     if _usual_width(rows)[0] == 1:
         return 0
     return next((number for number, row in enumerate(rows) if any(field.strip() for field in row[1:])), 0)
@@ -158,7 +166,10 @@ def _is_mostly_filled(rows: list[list[bytes]], start: int) -> bool:
 
 
 def _width(rows: list[list[bytes]], names: Sequence[str]) -> int:
-    """A delimiter at the end counts only as a habit of the file: in a lone row, it can be a sign of shifted values."""
+    """The number of fields that a row must have.
+
+    A trailing delimiter counts only if most rows have one: in a single row, it can be a sign of shifted values.
+    """
     count = len(names)
     if 2 * sum(len(row) == count + 1 and not row[-1].strip() for row in rows) > len(rows):
         return count + 1

@@ -1,4 +1,4 @@
-"""CSV files. Arrow parses each block; one that it cannot be trusted with is first gone through row by row."""
+"""Reads CSV files. Arrow parses each block; a block that it would misread is first tidied row by row."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -12,17 +12,18 @@ from pyarrow import csv
 from layoutflow_spark.read.sources.csv_layout import CsvLayout, layout_of
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
-from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted, picking_from, whole
+from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns, as_array, record_picker
 from layoutflow_spark.read.sources.text_blocks import blocks_of, end_of_lines, parts_of
 
 
-def csv_columns(piece: Piece, options: ReadOptions) -> pa.Schema:
-    """Undeclared columns are strings: any other type would be a guess, and would cost 007 its zeros."""
+def csv_columns(piece: FileSplit, options: ReadOptions) -> pa.Schema:
+    """The columns of a file that declares none. All are strings: a guessed type would cost 007 its zeros."""
     layout = layout_of(next(blocks_of(piece, options.encoding), b""), (), (), options)
     return pa.schema([(name, pa.string()) for name in (layout.names if layout else ())])
 
 
-def read_csv(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+def read_csv(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+    """Yields the rows of one split of a CSV file, as text."""
     options, names = wanted.options, wanted.schema.names
     sought = [name for name in names if options.header or name not in piece.folder_values] if wanted.is_declared else []
     layout: CsvLayout | None = None
@@ -34,7 +35,7 @@ def read_csv(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
         # The delimiter says which quotes open a field, so the first block cannot be cut without it.
         nonlocal layout
         layout = layout or learn_layout(text)
-        return layout.grammar.end_of_records(text) if layout else 0
+        return layout.dialect.end_of_records(text) if layout else 0
 
     if piece.start:
         next(blocks_of(piece._replace(start=0, end=piece.file.size), options.encoding, end_of_records))
@@ -46,41 +47,41 @@ def read_csv(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
             yield from _rows_of(block, layout, positions)
 
 
-def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[Rows]:
+def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[RawRows]:
     if rows := _all_at_once(block, layout, positions):
         yield rows
         return
-    for part in parts_of(block, layout.grammar.end_of_records):
+    for part in parts_of(block, layout.dialect.end_of_records):
         yield _all_at_once(part, layout, positions) or _row_by_row(part, layout, positions)
 
 
-def _all_at_once(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows | None:
-    grammar = layout.grammar
+def _all_at_once(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> RawRows | None:
+    dialect = layout.dialect
     repeats_header = layout.header and layout.width > 1 and layout.header in block
-    if not repeats_header and (text := grammar.as_rfc_4180(block)):
+    if not repeats_header and (text := dialect.as_rfc_4180(block)):
         with suppress(pa.ArrowInvalid):
             table = _parse(text, layout, positions)
-            if not _needs_a_closer_look(table, layout):
-                return _as_rows(table, positions, lambda: grammar.regular_records(block), ())
+            if not _needs_row_by_row(table, layout):
+                return _as_rows(table, positions, lambda: dialect.regular_records(block), ())
     return None
 
 
-def _row_by_row(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Rows:
-    grammar = layout.grammar
+def _row_by_row(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> RawRows:
+    dialect = layout.dialect
     kept, mended, malformed = [], [], []
-    for record, is_sound in grammar.records(block):
-        if is_sound and grammar.is_blank(record):
+    for record, is_well_quoted in dialect.records(block):
+        if is_well_quoted and dialect.is_blank(record):
             continue
-        fields = grammar.fields(record) if is_sound else []
-        if reason := _flaw(record, fields, layout):
+        fields = dialect.fields(record) if is_well_quoted else []
+        if reason := _reject_reason(record, fields, layout):
             malformed.append((record.decode(), reason))
         else:
             kept.append(record)
-            mended.append(grammar.joined(fields))
+            mended.append(dialect.joined(fields))
     return _as_rows(_parse(b"\n".join(mended), layout, positions), positions, lambda: kept, malformed)
 
 
-def _flaw(record: bytes, fields: Sequence[bytes], layout: CsvLayout) -> str | None:
+def _reject_reason(record: bytes, fields: Sequence[bytes], layout: CsvLayout) -> str | None:
     if not fields:
         return 'text follows a closing quote (a quote inside quotes is written "")'
     if len(fields) != layout.width:
@@ -93,14 +94,14 @@ def _flaw(record: bytes, fields: Sequence[bytes], layout: CsvLayout) -> str | No
 
 
 def _parse(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> pa.Table:
-    """Columns are named by position, and all are strings."""
+    """Parses `block` with Arrow into string columns that are named by position."""
     included = [str(position) for position in (*positions.values(), *range(len(layout.names), layout.width))] or ["0"]
     # The line end in front keeps Arrow from refusing an empty block, or dropping a BOM that is data.
     text = block if block[:1].isascii() and block else b"\n" + block
     return csv.read_csv(
         pa.py_buffer(text),
         csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(layout.width)))),
-        csv.ParseOptions(delimiter=layout.grammar.delimiter.decode(), newlines_in_values=True),
+        csv.ParseOptions(delimiter=layout.dialect.delimiter.decode(), newlines_in_values=True),
         csv.ConvertOptions(
             check_utf8=False,
             column_types=dict.fromkeys(included, pa.string()),
@@ -111,7 +112,7 @@ def _parse(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> pa.
     )
 
 
-def _needs_a_closer_look(table: pa.Table, layout: CsvLayout) -> bool:
+def _needs_row_by_row(table: pa.Table, layout: CsvLayout) -> bool:
     """Whether a row may be all empty, or has a value behind the delimiter that should end it."""
     if layout.width > len(layout.names) and table.columns[-1].null_count < table.num_rows:
         return True
@@ -124,6 +125,6 @@ def _as_rows(
     positions: Mapping[str, int],
     records: Callable[[], Sequence[bytes]],
     malformed: Sequence[tuple[str, str]],
-) -> Rows:
-    columns = {name: whole(table[str(position)]) for name, position in positions.items()}
-    return Rows(columns, table.num_rows, picking_from(records), malformed)
+) -> RawRows:
+    columns = {name: as_array(table[str(position)]) for name, position in positions.items()}
+    return RawRows(columns, table.num_rows, record_picker(records), malformed)

@@ -1,4 +1,4 @@
-"""Where CSV records and fields start and end: RFC 4180, and a quote inside a bare field is text."""
+"""Finds where CSV records and fields start and end. It follows RFC 4180; a quote in an unquoted field is text."""
 
 import re
 from collections.abc import Iterator
@@ -16,9 +16,11 @@ _QUOTE = ord('"')
 _QUOTED_TEXT = rb'(?:[^"]++|"")*+'
 
 
-class Grammar:
+class CsvDialect:
+    """Takes CSV text with one delimiter apart into records and fields."""
+
     def __init__(self, delimiter: str, is_spaced: bool = False) -> None:
-        """`is_spaced`: a space after the delimiter belongs to it."""
+        """With `is_spaced`, a space after the delimiter is part of the delimiter."""
         self._is_spaced = is_spaced
         self.delimiter = delimiter.encode()
         mark = re.escape(self.delimiter)
@@ -65,7 +67,7 @@ class Grammar:
         return end
 
     def _spans(self, text: bytes) -> Iterator[tuple[int, int, bool]]:
-        """Start, stop and soundness of each record, up to one whose quote is still open."""
+        """Yields the start and stop of each record and whether it is well quoted, until a quote stays open."""
         start = 0
         while start < len(text):
             if record := self._record.match(text, start):
@@ -81,14 +83,14 @@ class Grammar:
             start = stop + 1
 
     def records(self, block: bytes) -> Iterator[tuple[bytes, bool]]:
-        """Each line or run of lines that is a record, and whether its quotes are sound."""
+        """Yields each record, which may span lines, and whether it is well quoted."""
         if b'"' not in block:
             yield from ((line[0], True) for line in _LINE.finditer(block))
             return
         stop = -1
-        for start, stop, is_sound in self._spans(block):
+        for start, stop, is_well_quoted in self._spans(block):
             if start < stop:
-                yield block[start:stop], is_sound
+                yield block[start:stop], is_well_quoted
         if stop + 1 < len(block):
             raise _unclosed_quote(block[stop + 1 :])
 
@@ -110,7 +112,7 @@ class Grammar:
         return self.delimiter.join(b'"%s"' % field.replace(b'"', b'""') for field in fields)
 
 
-grammar_for = cache(Grammar)
+dialect_for = cache(CsvDialect)
 
 
 def _quote_count(text: bytes, end: int) -> int:
@@ -120,12 +122,13 @@ def _quote_count(text: bytes, end: int) -> int:
 def _unclosed_quote(text: bytes) -> DataError:
     return DataError(
         f"a quote is not closed in the row that starts {text[:80].splitlines()[0].decode(errors='replace')!r}, "
-        'so the rows after it cannot be told apart. Mend the file: a quote inside quotes is written "".'
+        'so the rows after it cannot be told apart. Mend the file: a quote inside quotes is written "".',
+        code="unclosed_quote",
     )
 
 
 def first_record_start(window: bytes, delimiters: str) -> int | None:
-    """The first line start that cannot lie inside quotes, because no sound closing quote follows it."""
+    """The first line start in `window` that cannot lie inside quotes, as no valid closing quote follows it."""
     closing = re.compile(rb'%s"( *+(?:[%s\r\n]|\Z))?' % (_QUOTED_TEXT, re.escape(delimiters.encode())))
     start = window.find(b"\n") + 1
     while 0 < start < len(window) // 8:

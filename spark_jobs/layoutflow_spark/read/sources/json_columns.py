@@ -1,4 +1,4 @@
-"""The columns of JSON files that declare none, from all of their lines."""
+"""Infers the columns of JSON files that declare none, from all of their lines."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from layoutflow_spark.read.sources.json_reader import json_blocks, parse_block
 from layoutflow_spark.read.sources.json_values import Number, objects_in
 from layoutflow_spark.read.sources.options import ReadOptions
-from layoutflow_spark.read.sources.tasks import Piece, whole
+from layoutflow_spark.read.sources.tasks import FileSplit, as_array
 from layoutflow_spark.read.sources.type_union import common_type
 
 _DOUBLE_IS_EXACT_BELOW = 2**53
@@ -18,22 +18,23 @@ _DOUBLE_IS_EXACT_BELOW = 2**53
 _SMALL_NUMBER = pa.int32()
 
 
-def json_columns(piece: Piece, options: ReadOptions) -> pa.Schema:
+def json_columns(piece: FileSplit, options: ReadOptions) -> pa.Schema:
+    """The keys found in one split, and their types."""
     found = pa.struct([])
     for block in json_blocks(piece, options.encoding):
         try:
             table = parse_block(block)
-            kinds = [pa.struct([(name, _type_of_array(whole(table[name]))) for name in table.column_names])]
+            kinds = [pa.struct([(name, _type_of_array(as_array(table[name]))) for name in table.column_names])]
         except pa.ArrowInvalid:
             kinds = [_type_of_value(value) for _, value in objects_in(block) if isinstance(value, dict)]
         found = _common([found, *kinds])
     return pa.schema(list(found))
 
 
-def united_json_columns(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """Keys whose values differ in kind become strings, which hold any JSON."""
+def union_of_json_columns(schemas: Iterable[pa.Schema]) -> pa.Schema:
+    """One schema for all splits. A key whose values differ in kind becomes a string, which holds any JSON."""
     united = _common([pa.struct([]), *(pa.struct(list(schema)) for schema in schemas)])
-    return pa.schema([(field.name, _settled(field.type)) for field in united])
+    return pa.schema([(field.name, _final_type(field.type)) for field in united])
 
 
 def _common(kinds: Iterable[pa.DataType]) -> pa.DataType:
@@ -70,9 +71,11 @@ def _type_of_value(value: Any) -> pa.DataType:
     return _SMALL_NUMBER if abs(int(value)) < _DOUBLE_IS_EXACT_BELOW else pa.int64()
 
 
-def _settled(found: pa.DataType) -> pa.DataType:
+def _final_type(found: pa.DataType) -> pa.DataType:
     if pa.types.is_struct(found):
-        return pa.struct([(field.name, _settled(field.type)) for field in found]) if found.num_fields else pa.string()
+        return (
+            pa.struct([(field.name, _final_type(field.type)) for field in found]) if found.num_fields else pa.string()
+        )
     if pa.types.is_list(found):
-        return pa.list_(_settled(found.value_type))
+        return pa.list_(_final_type(found.value_type))
     return pa.int64() if found == _SMALL_NUMBER else found

@@ -1,4 +1,4 @@
-"""JSON Lines. Arrow parses each block; one that it refuses is gone through line by line."""
+"""Reads JSON Lines. Arrow parses each block; a block that it refuses is parsed line by line."""
 
 import re
 from collections.abc import Iterator
@@ -12,25 +12,26 @@ from pyarrow import json
 from layoutflow.errors import DataError
 from layoutflow_spark.read.sources.json_values import Number, keys_for, objects_in, shaped, text_shape
 from layoutflow_spark.read.sources.names import missing_column, name_key
-from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted, picking_from, whole
+from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns, as_array, record_picker
 from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of, parts_of
 
 _SAMPLE_BYTES = 1 << 14
 _ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{[ \t]*[\r\n])")
 
 
-def json_blocks(piece: Piece, encoding: str) -> Iterator[bytes]:
+def json_blocks(piece: FileSplit, encoding: str) -> Iterator[bytes]:
     for number, block in enumerate(blocks_of(piece, encoding)):
         if number == piece.start == 0 and _ONE_DOCUMENT.match(block):
             raise DataError(
                 "this is a JSON array or an indented document, and format: json reads JSON Lines, one object a line. "
-                "Convert it, for example with jq -c '.[]'."
+                "Convert it, for example with jq -c '.[]'.",
+                code="wrong_format",
             )
         yield block
 
 
 def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
-    """Raises ArrowInvalid unless every line is one object, and each key keeps to one kind of value."""
+    """Parses with Arrow. Raises ArrowInvalid unless each line is one object and each key has one kind of value."""
     table = json.read_json(
         pa.py_buffer(block),
         json.ReadOptions(use_threads=False, block_size=len(block) + 1),
@@ -42,7 +43,8 @@ def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
     return table
 
 
-def read_json(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+def read_json(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+    """Yields the rows of one split of a JSON Lines file."""
     target = pa.struct(list(wanted.schema))
     first_keys: list[str] = []
     has_values = False
@@ -53,12 +55,14 @@ def read_json(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
         for rows in _rows_of(block, target, sample, wanted):
             has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
             yield rows
-    is_foreign = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
-    if first_keys and is_foreign and (required := wanted.required_in(piece)):
+    has_no_wanted_key = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
+    if first_keys and has_no_wanted_key and (required := wanted.required_in(piece)):
         raise missing_column(min(required), first_keys)
 
 
-def _rows_of(block: bytes, target: pa.DataType, sample: list[dict[str, Any]], wanted: Wanted) -> Iterator[Rows]:
+def _rows_of(
+    block: bytes, target: pa.DataType, sample: list[dict[str, Any]], wanted: WantedColumns
+) -> Iterator[RawRows]:
     # Arrow would turn a marker like -999 into a number before it can be recognised.
     if any(re.match(r"-?\d|true|false", text) for text in wanted.options.null_values):
         yield _line_by_line(block, target, wanted)
@@ -70,14 +74,14 @@ def _rows_of(block: bytes, target: pa.DataType, sample: list[dict[str, Any]], wa
         )
 
 
-def _all_at_once(block: bytes, target: pa.DataType, sample: list[dict[str, Any]]) -> Rows | None:
+def _all_at_once(block: bytes, target: pa.DataType, sample: list[dict[str, Any]]) -> RawRows | None:
     # ArrowInvalid is a ValueError too.
     with suppress(ValueError, pa.ArrowNotImplementedError):
         written = _written_type(sample, target)
         table = parse_block(block, pa.schema(list(written)))
         if not _has_other_spellings(pa.struct(list(table.schema)), written):
-            columns = {name: whole(table[field.name]) for name, field in zip(target.names, written, strict=True)}
-            return Rows(columns, table.num_rows, picking_from(lambda: lines_of(block)))
+            columns = {name: as_array(table[field.name]) for name, field in zip(target.names, written, strict=True)}
+            return RawRows(columns, table.num_rows, record_picker(lambda: lines_of(block)))
     return None
 
 
@@ -114,7 +118,7 @@ def _has_other_spellings(found: pa.DataType, written: pa.DataType) -> bool:
     )
 
 
-def _line_by_line(block: bytes, target: pa.DataType, wanted: Wanted) -> Rows:
+def _line_by_line(block: bytes, target: pa.DataType, wanted: WantedColumns) -> RawRows:
     kept, objects, malformed = [], [], []
     for line, value in objects_in(block):
         try:
@@ -125,4 +129,4 @@ def _line_by_line(block: bytes, target: pa.DataType, wanted: Wanted) -> Rows:
         except ValueError as error:
             malformed.append((line.decode(), str(error)))
     columns = dict(zip(target.names, pa.array(objects, text_shape(target)).flatten(), strict=True))
-    return Rows(columns, len(kept), picking_from(lambda: kept), malformed)
+    return RawRows(columns, len(kept), record_picker(lambda: kept), malformed)

@@ -1,4 +1,4 @@
-"""JSON lines one at a time, for the blocks that Arrow's parser cannot take as a whole."""
+"""Parses JSON one line at a time, for the blocks that Arrow's parser cannot take as a whole."""
 
 import json
 from collections.abc import Iterator
@@ -30,7 +30,7 @@ _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant
 
 
 def objects_in(block: bytes) -> Iterator[tuple[bytes, dict[str, Any] | str]]:
-    """Each line, with its object or the reason why it is none."""
+    """Yields each line with its object, or with the reason why it is not an object."""
     for line in lines_of(block):
         try:
             value = _DECODER.decode(line.decode().removeprefix("\ufeff"))
@@ -55,7 +55,7 @@ def as_json(value: Any, depth: int = 0) -> str:
 
 
 def text_shape(target: pa.DataType) -> pa.DataType:
-    """`target` with strings for leaves."""
+    """The type `target` with each scalar type in it replaced by string."""
     if pa.types.is_struct(target):
         return pa.struct([(field.name, text_shape(field.type)) for field in target])
     if pa.types.is_map(target):

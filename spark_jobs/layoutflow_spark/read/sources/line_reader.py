@@ -1,4 +1,4 @@
-"""Text files whose lines a regular expression takes apart."""
+"""Reads text files, splitting each line into columns with a regular expression."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from layoutflow.errors import PipelineError
 from layoutflow_spark.read.sources.faults import nulled
 from layoutflow_spark.read.sources.names import locate, missing_column
 from layoutflow_spark.read.sources.options import ReadOptions
-from layoutflow_spark.read.sources.tasks import Piece, Rows, Wanted
+from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns
 from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of
 
 LINE_COLUMN = "value"
@@ -20,7 +20,7 @@ _GROUP_START = re.compile(r"\\.|\[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]|(\((?:\?P?<(\
 
 
 def _groups(options: ReadOptions) -> tuple[str, list[str]]:
-    """The pattern with its groups numbered, as Arrow wants every group named, and their own names."""
+    """The pattern with a numbered name on every group, as Arrow requires, and the names that the user gave."""
     names: list[str] = []
 
     def numbered(token: re.Match[str]) -> str:
@@ -36,11 +36,15 @@ def _groups(options: ReadOptions) -> tuple[str, list[str]]:
 def line_columns(options: ReadOptions) -> pa.Schema:
     names = _groups(options)[1]
     if not any(names):
-        raise PipelineError("The groups of `pattern` have no names. Name them, as in (?P<host>...), or set `columns`.")
+        raise PipelineError(
+            "The groups of `pattern` have no names. Name them, as in (?P<host>...), or set `columns`.",
+            code="unnamed_column",
+        )
     return pa.schema([(name, pa.string()) for name in names if name])
 
 
-def read_lines(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+def read_lines(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+    """Yields the rows of one split of a text file. A line that does not match is malformed."""
     pattern, names = _groups(wanted.options)
     if not any(names) or not wanted.options.pattern:
         names = wanted.schema.names[: len(names)]
@@ -55,7 +59,7 @@ def read_lines(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
             lines, groups = lines.filter(groups.is_valid()), groups.drop_null()
         captured = {name: groups.field(position) for name, position in positions.items()}
         columns = {name: nulled(texts, pc.equal(texts, "")) for name, texts in captured.items()}
-        yield Rows(columns, len(lines), partial(_lines_at, lines), malformed)
+        yield RawRows(columns, len(lines), partial(_lines_at, lines), malformed)
 
 
 def _lines_at(lines: pa.Array, positions: Sequence[int]) -> list[str]:

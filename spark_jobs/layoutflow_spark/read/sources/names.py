@@ -12,6 +12,7 @@ MAX_COLUMNS = 10_000
 
 @lru_cache(maxsize=4 * MAX_COLUMNS)
 def name_key(name: str) -> str:
+    """`name` without case, spaces, underscores and hyphens, for comparing."""
     return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
@@ -27,14 +28,17 @@ def locate(wanted: Iterable[str], found: Sequence[str]) -> dict[str, int]:
         matches = [at for at in candidates if found[at] == name] or [at for at in candidates if found[at] not in wanted]
         if len(matches) > 1:
             first, second = (found[at] for at in matches[:2])
-            raise DataError(f"both {first!r} and {second!r} could be column {name!r}. Rename one in the file.")
+            raise DataError(
+                f"both {first!r} and {second!r} could be column {name!r}. Rename one in the file.",
+                code="ambiguous_column",
+            )
         if matches:
             positions[name] = matches[0]
     return positions
 
 
-def united(name_lists: Iterable[Sequence[str]]) -> list[str]:
-    """Every name once, in its first spelling."""
+def union_of_names(name_lists: Iterable[Sequence[str]]) -> list[str]:
+    """Lists each name once, as it is first spelled."""
     names: list[str] = []
     for found in name_lists:
         known = set(locate(names, found).values())
@@ -45,11 +49,15 @@ def united(name_lists: Iterable[Sequence[str]]) -> list[str]:
 
 def check_column_count(count: int) -> None:
     if count > MAX_COLUMNS:
-        raise DataError(f"there are over {MAX_COLUMNS:,} columns, which is the limit. Check `format` and `delimiter`.")
+        raise DataError(
+            f"there are over {MAX_COLUMNS:,} columns, which is the limit. Check `format` and `delimiter`.",
+            code="wrong_format",
+        )
 
 
 def missing_column(name: str, found: Sequence[str], advice: str = "") -> DataError:
     return DataError(
         f"there is no column {name!r}. {nearest(name, [other[:60] for other in found])} "
-        f"If files may lack it, list it under `optional_columns`.{advice}"
+        f"If files may lack it, list it under `optional_columns`.{advice}",
+        code="missing_column",
     )

@@ -1,4 +1,4 @@
-"""Numbers from text."""
+"""Parses numbers from text, without rounding or overflow."""
 
 import re
 from decimal import Context, Decimal, Inexact, InvalidOperation
@@ -19,7 +19,7 @@ _MAX_DIGITS = 38
 
 
 def parse_plain(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted | None:
-    """Arrow's own cast, where all values are of the forms that it gets right."""
+    """The fast path: Arrow's own cast, or None if a value has a form that the cast would get wrong."""
     offsets, data = np.frombuffer(texts.buffers()[1], np.int32), np.frombuffer(texts.buffers()[2], np.uint8)
     characters = data[offsets[texts.offset] : offsets[texts.offset + len(texts)]]
     if options.decimal_separator == "," and (characters == ord(".")).any():
@@ -38,7 +38,8 @@ def parse_plain(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> C
 
 
 def parse_numbers(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
-    plain = _in_plain_spelling(texts, target, options)
+    """The general path, which takes thousands marks and reports each value that does not fit."""
+    plain = _normalized(texts, target, options)
     reason = f"is not a value of type {type_name(target)}"
     if pa.types.is_floating(target):
         values = nulled(plain, pc.invert(matches(plain, f"{_NUMBER}|{_NOT_FINITE}"))).cast(target)
@@ -72,8 +73,8 @@ def _exactly(text: str | None, scale: int, allowed: range) -> str | None:
     return format(number, "f") if int(number.scaleb(scale, context)) in allowed else None
 
 
-def _in_plain_spelling(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> pa.Array:
-    """Without thousands marks, and with a decimal point. Null where a mark is out of place."""
+def _normalized(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> pa.Array:
+    """`texts` without thousands marks and with a decimal point, or null where a mark is out of place."""
     texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
     if options.decimal_separator is None:
         _refuse_ambiguous(texts, target)
@@ -94,5 +95,6 @@ def _refuse_ambiguous(texts: pa.Array, target: pa.DataType) -> None:
     if len(found := texts.filter(matches(texts, doubtful))):
         raise DataError(
             f"the meaning of {shown(found[0].as_py())} depends on which mark starts the decimals. "
-            'Set decimal_separator: "," for numbers like 1.234,50 or decimal_separator: "." for 1,234.50.'
+            'Set decimal_separator: "," for numbers like 1.234,50 or decimal_separator: "." for 1,234.50.',
+            code="ambiguous_value",
         )

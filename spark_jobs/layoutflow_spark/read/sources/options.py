@@ -9,7 +9,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """All but `timezone` are described in `layoutflow.model.Source`."""
+    """The pipeline's time zone, and the settings of `layoutflow.model.source.Source` that readers need."""
 
     timezone: str
     optional_columns: tuple[str, ...]

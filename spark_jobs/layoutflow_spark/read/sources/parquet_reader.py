@@ -1,4 +1,4 @@
-"""Parquet files, whoever wrote them."""
+"""Reads Parquet source files, including those with INT96 timestamps."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,8 +18,8 @@ from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
 from layoutflow_spark.read.sources.faults import mask_of
 from layoutflow_spark.read.sources.names import check_column_count, locate
-from layoutflow_spark.read.sources.tasks import BATCH_BYTES, Piece, Rows, Wanted
-from layoutflow_spark.read.sources.text_blocks import refusing_damage
+from layoutflow_spark.read.sources.tasks import BATCH_BYTES, FileSplit, RawRows, WantedColumns
+from layoutflow_spark.read.sources.text_blocks import damage_as_data_error
 from layoutflow_spark.read.sources.time_zones import INSTANT
 from layoutflow_spark.read.sources.times import TOO_FINE
 
@@ -30,16 +30,18 @@ _SAME_CALENDAR_FROM = {"date": np.datetime64("1582-10-15"), "timestamp": np.date
 
 
 class Footer(NamedTuple):
+    """What planning needs from a Parquet file's footer."""
+
     schema: pa.Schema
     row_count: int
     group_starts: Sequence[int]
-    is_plain: bool
+    spark_reads_alike: bool
     """Whether Spark's reader and this one give the same values."""
 
 
 @contextmanager
 def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
-    with refusing_damage("Parquet"), storage_for(file.path).open(file.path) as source:
+    with damage_as_data_error("Parquet"), storage_for(file.path).open(file.path) as source:
         yield pq.ParquetFile(
             source,
             coerce_int96_timestamp_unit=int96_unit,
@@ -49,17 +51,19 @@ def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
         )
 
 
-def footer_of(piece: Piece) -> Footer:
+def footer_of(piece: FileSplit) -> Footer:
     with _opened(piece.file) as parquet:
         schema, int96 = parquet.schema_arrow.remove_metadata(), _int96_columns(parquet)
         check_column_count(len(schema))
         fields = [field.with_type(_as_instants(field.type)) if field.name in int96 else field for field in schema]
-        is_plain = not int96 and not _has_legacy_calendar(parquet)
-        return Footer(pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, piece.file), is_plain)
+        spark_reads_alike = not int96 and not _has_legacy_calendar(parquet)
+        return Footer(
+            pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, piece.file), spark_reads_alike
+        )
 
 
 def _group_starts(parquet: pq.ParquetFile, file: FileInfo) -> list[int]:
-    """A place in the file for each row group, in step with its share of the rows."""
+    """A nominal byte position for each row group, in proportion to the rows before it."""
     metadata = parquet.metadata
     counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
     return [before * file.size // (metadata.num_rows + 1) for before in accumulate(counts, initial=0)][:-1]
@@ -71,7 +75,7 @@ def _int96_columns(parquet: pq.ParquetFile) -> set[str]:
 
 
 def _as_instants(found: pa.DataType) -> pa.DataType:
-    """INT96 holds instants, but Arrow reports no zone for it."""
+    """`found` with its timestamps in UTC: INT96 holds instants, but Arrow reports no zone for it."""
     if pa.types.is_struct(found):
         return pa.struct([field.with_type(_as_instants(field.type)) for field in found])
     if pa.types.is_map(found):
@@ -93,7 +97,8 @@ def _has_legacy_calendar(parquet: pq.ParquetFile) -> bool:
     )
 
 
-def read_parquet(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
+def read_parquet(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+    """Yields the rows of the row groups that start in one split."""
     with _opened(piece.file) as parquet:
         names = parquet.schema_arrow.names
         sources = {name: names[position] for name, position in locate(wanted.schema.names, names).items()}
@@ -109,11 +114,11 @@ def read_parquet(piece: Piece, wanted: Wanted) -> Iterator[Rows]:
                     columns[name] = values.cast(_as_instants(values.type))
                 if is_legacy:
                     _refuse_old_days(name, values)
-            yield Rows(columns, batch.num_rows, partial(_as_json, columns))
+            yield RawRows(columns, batch.num_rows, partial(_as_json, columns))
 
 
 def _batches(parquet: pq.ParquetFile, groups: Sequence[int], names: list[str]) -> Iterator[pa.RecordBatch]:
-    """Each batch sizes the next: the footer's sizes say little of what dictionaries expand to."""
+    """Yields batches of about BATCH_BYTES, each sized by the last: dictionaries make the footer's sizes useless."""
     for batch in parquet.iter_batches(FIRST_BATCH_ROWS, groups, names, use_threads=False):
         fitting = BATCH_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size())
         parquet.reader.set_batch_size(min(MAX_BATCH_ROWS, max(1, fitting)))
@@ -131,7 +136,10 @@ def _times_in(values: pa.Array) -> Iterator[pa.Array]:
 
 
 def _refuse_nanoseconds(file: FileInfo, groups: Sequence[int], names: list[str]) -> None:
-    """INT96 read as microseconds loses its last digits, and as nanoseconds wraps around: only the two together tell."""
+    """Raises if an INT96 value is finer than a microsecond.
+
+    Read as microseconds it loses its last digits, and as nanoseconds it wraps around, so both readings are compared.
+    """
     with _opened(file) as coarse, _opened(file, "ns") as fine:
         for first, second in zip(_batches(coarse, groups, names), _batches(fine, groups, names), strict=True):
             for name in names:
@@ -140,7 +148,10 @@ def _refuse_nanoseconds(file: FileInfo, groups: Sequence[int], names: list[str])
                         continue
                     differs = pc.not_equal(pc.multiply(micros.view(pa.int64()), 1000), nanos.view(pa.int64()))
                     if mask_of(differs).any():
-                        raise DataError(f"column {name!r}: '{nanos.filter(differs).cast(pa.string())[0]}' {TOO_FINE}.")
+                        raise DataError(
+                            f"column {name!r}: '{nanos.filter(differs).cast(pa.string())[0]}' {TOO_FINE}.",
+                            code="nanoseconds",
+                        )
 
 
 def _refuse_old_days(name: str, values: pa.Array) -> None:
@@ -149,7 +160,8 @@ def _refuse_old_days(name: str, values: pa.Array) -> None:
         if len(times) and (earliest := times.to_numpy(zero_copy_only=False).min()) < limit:
             raise DataError(
                 f"column {name!r} holds {earliest} in the Julian calendar of Spark 2, which would be read as another "
-                "day or time. Rewrite the file with Spark 3 or later and its rebase modes set to CORRECTED."
+                "day or time. Rewrite the file with Spark 3 or later and its rebase modes set to CORRECTED.",
+                code="legacy_calendar",
             )
 
 

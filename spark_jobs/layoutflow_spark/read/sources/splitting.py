@@ -1,15 +1,16 @@
-"""Cuts large files into pieces, and packs small ones together."""
+"""Cuts large files into splits, and packs the splits into tasks."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
+from layoutflow.layout.planner import pack_in_order
 from layoutflow.sizes import KIB, MIB
 from layoutflow.stores.storage import FileInfo
 from layoutflow_spark.read.sources import csv_records, text_blocks
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.parquet_reader import Footer
-from layoutflow_spark.read.sources.tasks import Piece, Run, look_into
+from layoutflow_spark.read.sources.tasks import FileSplit, MapOnExecutors, inspect_splits
 
 MIN_TASK_BYTES = 8 * MIB
 MAX_TASK_BYTES = 128 * MIB
@@ -17,6 +18,7 @@ OPENING_COST_BYTES = 64 * KIB
 
 
 def task_bytes_for(files: Sequence[FileInfo], parallelism: int) -> int:
+    """The bytes that one task should read, so that each core gets about two tasks."""
     work = sum(file.size + OPENING_COST_BYTES for file in files)
     return min(MAX_TASK_BYTES, max(MIN_TASK_BYTES, work // (2 * parallelism) + 1))
 
@@ -26,12 +28,13 @@ def _even_cuts(size: int, task_bytes: int) -> list[int]:
     return [size * number // count for number in range(1, count)]
 
 
-def _cut(file: Piece, cuts: Sequence[int]) -> list[Piece]:
+def _cut(file: FileSplit, cuts: Sequence[int]) -> list[FileSplit]:
     ends = sorted({0, *cuts, file.end})
     return [file._replace(start=start, end=end) for start, end in pairwise(ends)] or [file]
 
 
-def split_parquet(file: Piece, footer: Footer, task_bytes: int) -> list[Piece]:
+def split_parquet(file: FileSplit, footer: Footer, task_bytes: int) -> list[FileSplit]:
+    """Cuts a file between row groups."""
     cuts = _even_cuts(file.end, task_bytes) if footer.group_starts else []
     return _cut(file, [min(footer.group_starts, key=lambda start: abs(start - cut)) for cut in cuts])
 
@@ -41,8 +44,9 @@ def _may_split(file: FileInfo, options: ReadOptions) -> bool:
 
 
 def split_text(
-    files: Sequence[Piece], file_format: str, options: ReadOptions, task_bytes: int, run: Run
-) -> list[Piece]:
+    files: Sequence[FileSplit], file_format: str, options: ReadOptions, task_bytes: int, run: MapOnExecutors
+) -> list[FileSplit]:
+    """Cuts uncompressed UTF-8 files between records. Other files stay whole."""
     record_start: Callable[[bytes], int | None] = text_blocks.first_line_start
     if file_format == "csv":
         record_start = partial(csv_records.first_record_start, delimiters=options.delimiter or csv_records.DELIMITERS)
@@ -53,28 +57,19 @@ def split_text(
         for near in _even_cuts(file.end, task_bytes)
     ]
     cuts: dict[str, list[int]] = {}
-    points = look_into(probes, partial(text_blocks.split_point, first_record_start=record_start), run)
+    points = inspect_splits(probes, partial(text_blocks.split_point, first_record_start=record_start), run)
     for probe, point in zip(probes, points, strict=True):
         cuts.setdefault(probe.file.path, []).append(point or 0)
     return [piece for file in files for piece in _cut(file, cuts.get(file.file.path, []))]
 
 
-def packed(pieces: Sequence[Piece], task_bytes: int) -> Iterator[tuple[Piece, ...]]:
-    """Neighbours stay together, as their rows tend to share partitions."""
-    pack: list[Piece] = []
-    pack_bytes = 0
-    for piece in pieces:
-        cost = piece.end - piece.start + OPENING_COST_BYTES
-        if pack and pack_bytes + cost // 2 > task_bytes:
-            yield tuple(pack)
-            pack, pack_bytes = [], 0
-        pack.append(piece)
-        pack_bytes += cost
-    if pack:
-        yield tuple(pack)
+def packed(pieces: Sequence[FileSplit], task_bytes: int) -> list[tuple[FileSplit, ...]]:
+    """The splits of each task. They keep their order, as the rows of neighbours tend to share partitions."""
+    costs = [piece.end - piece.start + OPENING_COST_BYTES for piece in pieces]
+    return [tuple(pieces[run.start : run.stop]) for run in pack_in_order(costs, task_bytes)]
 
 
-def unsplit_text(pieces: Sequence[Piece], options: ReadOptions, task_bytes: int) -> list[FileInfo]:
+def unsplit_text(pieces: Sequence[FileSplit], options: ReadOptions, task_bytes: int) -> list[FileInfo]:
     """The files that cannot be split, or should have been and were not."""
     whole = (piece.file for piece in pieces if piece.end - piece.start == piece.file.size)
     return [file for file in whole if file.size > 2 * task_bytes or not _may_split(file, options)]

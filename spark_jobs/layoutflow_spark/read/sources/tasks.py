@@ -1,4 +1,4 @@
-"""The unit of reading: some pieces of files, in; batches of one schema and rejected rows, out."""
+"""A read task turns splits of source files into batches of one schema, and sets bad rows aside."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -22,11 +22,11 @@ BATCH_BYTES = 4 * MIB
 MAX_OPENS_ON_DRIVER = 32
 
 Result = TypeVar("Result")
-Run = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
+MapOnExecutors = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
-class Piece(NamedTuple):
-    """The rows of a file that start in a range of its bytes."""
+class FileSplit(NamedTuple):
+    """A byte range of a source file. It stands for the rows that start in that range."""
 
     file: FileInfo
     start: int
@@ -34,32 +34,36 @@ class Piece(NamedTuple):
     folder_values: Mapping[str, str | None]
 
 
-class Rows(NamedTuple):
+class RawRows(NamedTuple):
     """Rows as the file has them, before they get their declared types."""
 
     columns: Mapping[str, pa.Array]
     row_count: int
     raw_texts: Callable[[Sequence[int]], Sequence[str]]
-    """The text of the rows at these positions. Only bad rows pay for it."""
+    """Gives the original text of the rows at some positions. It is called for rejected rows only."""
     malformed: Sequence[tuple[str, str]] = ()
-    """Raw text and reason of what never became a row."""
+    """The text of each record that could not be split into columns, and the reason."""
 
 
-class Wanted(NamedTuple):
+class WantedColumns(NamedTuple):
+    """The columns that a reader must deliver, whether the user declared them, and how to parse them."""
+
     schema: pa.Schema
     is_declared: bool
     options: ReadOptions
 
-    def required_in(self, piece: Piece) -> set[str]:
+    def required_in(self, piece: FileSplit) -> set[str]:
         """The columns that the file itself must have."""
         declared = self.schema.names if self.is_declared else ()
         return set(declared) - {*self.options.optional_columns, *piece.folder_values}
 
 
-Reader = Callable[[Piece, Wanted], Iterator[Rows]]
+Reader = Callable[[FileSplit, WantedColumns], Iterator[RawRows]]
 
 
-def picking_from(records: Callable[[], Sequence[bytes]]) -> Callable[[Sequence[int]], Sequence[str]]:
+def record_picker(records: Callable[[], Sequence[bytes]]) -> Callable[[Sequence[int]], Sequence[str]]:
+    """A `RawRows.raw_texts` function that calls `records` only when it is used."""
+
     def pick(positions: Sequence[int]) -> list[str]:
         every_record = records()
         return [every_record[position].decode() for position in positions]
@@ -67,42 +71,45 @@ def picking_from(records: Callable[[], Sequence[bytes]]) -> Callable[[Sequence[i
     return pick
 
 
-def whole(column: pa.ChunkedArray) -> pa.Array:
-    """combine_chunks copies even a lone chunk."""
+def as_array(column: pa.ChunkedArray) -> pa.Array:
+    """`column` as one array, without the copy that combine_chunks makes of a single chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 @contextmanager
-def naming_file(path: str) -> Iterator[None]:
-    """Puts the file's name on whatever goes wrong in it."""
+def errors_naming(path: str) -> Iterator[None]:
+    """Adds `path` to the message of each error about the file's content."""
     try:
         yield
     except DataError as error:
-        raise DataError(f"{path}: {error}") from None
+        raise DataError(f"{path}: {error}", code=error.code) from None
     except FileNotFoundError:
         raise MissingInputError(
-            f"{path} has changed or gone since it was listed. Run again once the delivery is whole."
+            f"{path} has changed or gone since it was listed. Run again once the delivery is whole.",
+            code="input_changed",
         ) from None
 
 
-def look_into(
-    pieces: Sequence[Piece], look: Callable[[Piece], Result], run: Run, is_slow: bool = False
+def inspect_splits(
+    pieces: Sequence[FileSplit], look: Callable[[FileSplit], Result], run: MapOnExecutors, is_slow: bool = False
 ) -> list[Result]:
-    """For planning: few quick looks are taken here, and others on the executors."""
+    """Calls `look` on each split: on the driver if that is quick, else on the executors."""
     named = partial(_in_named_file, look)
     return run(named, pieces) if is_slow or len(pieces) > MAX_OPENS_ON_DRIVER else [named(piece) for piece in pieces]
 
 
-def _in_named_file(look: Callable[[Piece], Result], piece: Piece) -> Result:
-    with naming_file(piece.file.path):
+def _in_named_file(look: Callable[[FileSplit], Result], piece: FileSplit) -> Result:
+    with errors_naming(piece.file.path):
         return look(piece)
 
 
 @dataclass(frozen=True)
 class ReadTask:
+    """The splits that one Spark task reads, in order."""
+
     reader: Reader
-    wanted: Wanted
-    pieces: tuple[Piece, ...]
+    wanted: WantedColumns
+    pieces: tuple[FileSplit, ...]
 
     @property
     def byte_count(self) -> int:
@@ -113,7 +120,7 @@ class ReadTask:
         pending: list[pa.RecordBatch] = []
         pending_bytes = 0
         for piece in self.pieces:
-            with naming_file(piece.file.path):
+            with errors_naming(piece.file.path):
                 for rows in self.reader(piece, self.wanted):
                     batch = self._typed(rows, piece, reject)
                     if batch.num_rows:
@@ -126,14 +133,14 @@ class ReadTask:
         if pending:
             yield _joined(pending)
 
-    def _typed(self, rows: Rows, piece: Piece, reject: Callable[[pa.RecordBatch], None]) -> pa.RecordBatch:
+    def _typed(self, rows: RawRows, piece: FileSplit, reject: Callable[[pa.RecordBatch], None]) -> pa.RecordBatch:
         arrays = []
         reasons: dict[int, str] = {}
         for field in self.wanted.schema:
             try:
                 values, faults = self._column(field, rows, piece)
             except DataError as error:
-                raise DataError(f"column {field.name!r}: {error}") from None
+                raise DataError(f"column {field.name!r}: {error}", code=error.code) from None
             arrays.append(values)
             for position, fault in faults.items():
                 reasons.setdefault(position, f"{field.name}: {fault}")
@@ -148,8 +155,8 @@ class ReadTask:
             reject(pa.record_batch([[piece.file.path] * len(rejected), *zip(*rejected, strict=True)], REJECT_SCHEMA))
         return batch
 
-    def _column(self, field: pa.Field, rows: Rows, piece: Piece) -> Converted:
-        """The file's values, and where it has none, its folder's."""
+    def _column(self, field: pa.Field, rows: RawRows, piece: FileSplit) -> Converted:
+        """One column in its declared type. The value of a `name=value` folder fills its nulls."""
         found = rows.columns[field.name] if field.name in rows.columns else pa.nulls(rows.row_count)
         values, faults = convert(found, field.type, self.wanted.options)
         if values.null_count and (text := piece.folder_values.get(field.name)) is not None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from layoutflow.errors import DataError
 from layoutflow.sizes import MIB, format_size
 from layoutflow.stores.registry import storage_for
-from layoutflow_spark.read.sources.tasks import Piece
+from layoutflow_spark.read.sources.tasks import FileSplit
 
 BLOCK_BYTES = 2 * MIB
 MAX_RECORD_BYTES = 4 * MIB
@@ -28,7 +28,7 @@ def codec_of(path: str, file: pa.NativeFile) -> str | None:
     start = file.read_at(5, 0) if file.size() else b""
     for magic, advice in _OTHER_FORMATS.items():
         if start.startswith(magic):
-            raise DataError(f"this is not text but {advice}.")
+            raise DataError(f"this is not text but {advice}.", code="wrong_format")
     by_magic = (codec for magic, codec in _CODEC_BY_MAGIC.items() if start.startswith(magic))
     return next(by_magic, codec_by_name(path))
 
@@ -38,17 +38,20 @@ def is_utf8(encoding: str) -> bool:
 
 
 @contextmanager
-def refusing_damage(kind: str) -> Iterator[None]:
+def damage_as_data_error(kind: str) -> Iterator[None]:
+    """Turns Arrow's complaints about a file's bytes into a DataError, and lets storage failures pass."""
     try:
         yield
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         # Arrow raises OSError both for bad bytes and for a failing disk or store, which a retry may mend.
         if getattr(error, "errno", None) or re.search("AWS Error|HDFS|google::cloud|Azure", str(error)):
             raise
-        raise DataError(f"this is cut off, damaged or not {kind} ({str(error).strip()}). Deliver it again.") from None
+        raise DataError(
+            f"this is cut off, damaged or not {kind} ({str(error).strip()}). Deliver it again.", code="damaged_file"
+        ) from None
 
 
-def _chunks(piece: Piece, encoding: str) -> Iterator[bytes]:
+def _chunks(piece: FileSplit, encoding: str) -> Iterator[bytes]:
     path = piece.file.path
     with storage_for(path).open(path) as file:
         codec = codec_of(path, file)
@@ -59,11 +62,13 @@ def _chunks(piece: Piece, encoding: str) -> Iterator[bytes]:
                 raise FileNotFoundError(path)
             return
         if codec and not piece.file.size:
-            raise DataError(f"this is cut off: even an empty {codec} file has some bytes. Deliver it again.")
+            raise DataError(
+                f"this is cut off: even an empty {codec} file has some bytes. Deliver it again.", code="damaged_file"
+            )
         file.seek(0)
         # The decompressor asks for 64 KiB at a time, which on an object store would be a request each.
         stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, piece.file.size))
-        with refusing_damage(codec or "text"):
+        with damage_as_data_error(codec or "text"):
             chunks: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
             yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
 
@@ -77,8 +82,10 @@ def end_of_lines(text: bytes, before: int | None = None) -> int:
     return text.rfind(b"\n", 0, before) + 1 or text.rfind(b"\r", 0, before) + 1
 
 
-def blocks_of(piece: Piece, encoding: str, end_of_records: Callable[[bytes], int] = end_of_lines) -> Iterator[bytes]:
-    """Every block ends with a line end, except one whose last record never ends."""
+def blocks_of(
+    piece: FileSplit, encoding: str, end_of_records: Callable[[bytes], int] = end_of_lines
+) -> Iterator[bytes]:
+    """Yields a split as UTF-8 blocks of whole records. Each ends with a line end, unless its record never ends."""
     pending = b""
     try:
         for number, chunk in enumerate(_chunks(piece, encoding)):
@@ -87,7 +94,8 @@ def blocks_of(piece: Piece, encoding: str, end_of_records: Callable[[bytes], int
             if len(pending) - end > MAX_RECORD_BYTES:
                 raise DataError(
                     f"the row that starts {pending[end : end + 60].decode(errors='replace')!r} is over "
-                    f"{format_size(MAX_RECORD_BYTES)}, the limit. Look there for an unclosed quote or lost line ends."
+                    f"{format_size(MAX_RECORD_BYTES)}, the limit. Look there for an unclosed quote or lost line ends.",
+                    code="row_too_long",
                 )
             is_first = number == 0 and piece.start == 0
             pending = chunk.removeprefix(codecs.BOM_UTF8) if is_first else pending[end:] + chunk
@@ -101,12 +109,13 @@ def blocks_of(piece: Piece, encoding: str, end_of_records: Callable[[bytes], int
             found = repr(error.object[max(0, error.start - 20) : error.end + 20])
         raise DataError(
             f"{found} is not {encoding}. Set `encoding` to the one that the file was saved in, "
-            "such as windows-1252 or utf-16."
+            "such as windows-1252 or utf-16.",
+            code="bad_encoding",
         ) from None
 
 
 def parts_of(block: bytes, end_of_records: Callable[[bytes], int] = end_of_lines) -> Iterator[bytes]:
-    """`block` in some smaller ones, so that a bad row slows down only its neighbours."""
+    """Cuts `block` into smaller ones, so that a bad row slows down only its neighbours."""
     start = 0
     while start < len(block):
         end = start + (end_of_records(block[start : start + BLOCK_BYTES // 16]) or len(block))
@@ -120,7 +129,7 @@ def _checked(block: bytes) -> bytes:
     return block
 
 
-def split_point(piece: Piece, first_record_start: Callable[[bytes], int | None]) -> int | None:
+def split_point(piece: FileSplit, first_record_start: Callable[[bytes], int | None]) -> int | None:
     """The start of a record soon after the start of `piece`, if one can be proven."""
     file, near = piece.file, piece.start
     with storage_for(file.path).open(file.path) as opened:

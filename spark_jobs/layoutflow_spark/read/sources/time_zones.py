@@ -1,4 +1,4 @@
-"""Turns readings of the pipeline's wall clock into instants."""
+"""Turns local times in the pipeline's time zone into instants."""
 
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layoutflow.errors import DataError
-from layoutflow_spark.read.sources.faults import Converted, by_distinct, nulled
+from layoutflow_spark.read.sources.faults import Converted, nulled, parse_distinct
 from layoutflow_spark.read.sources.options import ReadOptions
 
 INSTANT = pa.timestamp("us", "UTC")
@@ -17,6 +17,7 @@ _END_OF_ARROW_RULES = datetime(2037, 12, 1)
 
 
 def in_zone(local: pa.Array, options: ReadOptions) -> Converted:
+    """`local` as instants. A time that the clocks skipped is a fault; one that they repeated needs a setting."""
     if options.timezone == "UTC":
         return Converted(local.view(INSTANT), {})
     first, last = (
@@ -26,7 +27,7 @@ def in_zone(local: pa.Array, options: ReadOptions) -> Converted:
     unsure = pc.or_(pc.not_equal(first, last), pc.greater(local, _END_OF_ARROW_RULES))
     if not pc.any(unsure).as_py():
         return Converted(first, {})
-    settled, faults = by_distinct(nulled(local, pc.invert(unsure)), lambda distinct: _one_by_one(distinct, options))
+    settled, faults = parse_distinct(nulled(local, pc.invert(unsure)), lambda distinct: _one_by_one(distinct, options))
     return Converted(pc.if_else(unsure, settled, first), faults)
 
 
@@ -40,7 +41,8 @@ def _one_by_one(local: pa.Array, options: ReadOptions) -> Converted:
         elif before > after and options.repeated_times is None:
             raise DataError(
                 f"'{reading}' happened twice in {zone.key}, as the clocks went back. "
-                "Set repeated_times: earlier or repeated_times: later, or deliver timestamps with an offset."
+                "Set repeated_times: earlier or repeated_times: later, or deliver timestamps with an offset.",
+                code="ambiguous_value",
             )
         offset = after if options.repeated_times == "later" else before
         micros.append((reading - _EPOCH - offset) // timedelta(microseconds=1))

@@ -1,4 +1,4 @@
-"""Dates and timestamps from text."""
+"""Parses dates and timestamps from text."""
 
 from collections.abc import Iterator
 
@@ -10,12 +10,12 @@ from layoutflow.errors import DataError
 from layoutflow.model.column_types import type_name
 from layoutflow_spark.read.sources.faults import Converted, cast_or_none, faults_at, mask_of, matches, nulled, shown
 from layoutflow_spark.read.sources.options import ReadOptions
-from layoutflow_spark.read.sources.time_spellings import (
-    KNOWN_SPELLINGS,
-    Readings,
+from layoutflow_spark.read.sources.time_patterns import (
+    KNOWN_PATTERNS,
+    ParsedTimes,
     ambiguous_date,
-    declared_spelling,
-    readings_of,
+    declared_pattern,
+    times_from_groups,
 )
 from layoutflow_spark.read.sources.time_zones import INSTANT, in_zone
 
@@ -33,7 +33,7 @@ def _formats(target: pa.DataType, options: ReadOptions) -> list[str]:
 
 
 def parse_iso(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted | None:
-    """Arrow's own cast, where all values are ISO 8601 of one kind."""
+    """The fast path: Arrow's own cast, or None unless all values are ISO 8601 of one kind."""
     if any(time_format.startswith("%Y-%d") for time_format in _formats(target, options)):
         return None
     for kind in (target, _LOCAL) if target == INSTANT else (target,):
@@ -45,9 +45,10 @@ def parse_iso(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Con
 
 
 def parse_times(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted:
-    found = Readings(*np.zeros((2, len(texts)), np.int64), *np.zeros((3, len(texts)), bool))
-    for positions, readings in _read_each_spelling(texts, target, options):
-        for whole, part in zip(found, readings, strict=True):
+    """The general path, which tries the declared and the known formats, and reports each value that fits none."""
+    found = ParsedTimes(*np.zeros((2, len(texts)), np.int64), *np.zeros((3, len(texts)), bool))
+    for positions, parsed in _parse_by_pattern(texts, target, options):
+        for whole, part in zip(found, parsed, strict=True):
             whole[positions] = part
     faults = faults_at(~found.is_valid, texts, f"is not a value of type {type_name(target)}")
     if target == pa.date32():
@@ -66,32 +67,32 @@ def parse_times(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> C
     )
 
 
-def _read_each_spelling(
+def _parse_by_pattern(
     texts: pa.Array, target: pa.DataType, options: ReadOptions
-) -> Iterator[tuple[pa.Array, Readings]]:
-    """The first spelling that has a value's shape decides it; declared formats come first."""
+) -> Iterator[tuple[pa.Array, ParsedTimes]]:
+    """Yields the positions and times that each pattern matches first. Declared formats are tried first."""
     setting = "date_format" if target == pa.date32() else "timestamp_format"
     formats = _formats(target, options)
     positions = np.arange(len(texts))
-    for spelling in (*formats, *KNOWN_SPELLINGS):
+    for pattern in (*formats, *KNOWN_PATTERNS):
         if not len(texts):
             return
-        if spelling in _EPOCH_DIGITS:
+        if pattern in _EPOCH_DIGITS:
             groups = pc.extract_regex(texts, r"^(?P<sign>-?)(?P<whole>\d{1,19})(?:\.(?P<fraction>\d+))?$")
         else:
-            groups = pc.extract_regex(texts, declared_spelling(spelling) if spelling in formats else spelling)
+            groups = pc.extract_regex(texts, declared_pattern(pattern) if pattern in formats else pattern)
         taken = mask_of(groups.is_valid())
         if taken.any():
-            if spelling in _EPOCH_DIGITS:
-                yield positions[taken], _since_epoch(groups.filter(taken), _EPOCH_DIGITS[spelling])
+            if pattern in _EPOCH_DIGITS:
+                yield positions[taken], _since_epoch(groups.filter(taken), _EPOCH_DIGITS[pattern])
             else:
-                yield positions[taken], readings_of(groups.filter(taken), texts.filter(taken), setting)
+                yield positions[taken], times_from_groups(groups.filter(taken), texts.filter(taken), setting)
             texts, positions = texts.filter(~taken), positions[~taken]
     if not formats:
         _refuse_ambiguous(texts, target, setting)
 
 
-def _since_epoch(groups: pa.StructArray, unit_digits: int) -> Readings:
+def _since_epoch(groups: pa.StructArray, unit_digits: int) -> ParsedTimes:
     # The decimal point is moved in the text, so that no digit passes through a float.
     sign, whole, fraction = groups.flatten()
     digits = pc.binary_join_element_wise(pc.ascii_lpad(whole, 19, "0"), pc.ascii_rpad(fraction, 6, "0"), "")
@@ -100,11 +101,11 @@ def _since_epoch(groups: pa.StructArray, unit_digits: int) -> Readings:
     micros = np.where(mask_of(pc.equal(sign, "-")), -1, 1) * kept.view(pa.string()).cast(pa.int64()).to_numpy()
     has_excess, has_nanos = (mask_of(pc.match_substring_regex(part, "[1-9]")) for part in (excess, finer))
     is_valid = ~has_excess & (micros >= _YEARS_1_TO_9999.start) & (micros < _YEARS_1_TO_9999.stop)
-    return Readings(micros, np.zeros_like(micros), np.ones_like(is_valid), is_valid, has_nanos)
+    return ParsedTimes(micros, np.zeros_like(micros), np.ones_like(is_valid), is_valid, has_nanos)
 
 
 def _split_at(point: int) -> list[tuple[int, int]]:
-    """The digits too high for a timestamp, those that it holds, and those too fine."""
+    """The ranges of the digits that are too high for a timestamp, that it holds, and that are too fine."""
     start = max(0, point - 18)
     return [(0, start), (start, point), (point, 1 << 30)]
 
@@ -116,5 +117,6 @@ def _refuse_ambiguous(texts: pa.Array, target: pa.DataType, setting: str) -> Non
     if target != pa.date32() and len(found := texts.filter(matches(texts, r"\d{9,19}(\.\d+)?"))):
         raise DataError(
             f"{shown(found[0].as_py())} is a bare number. "
-            f"If it counts from 1970, set timestamp_format to its unit: {', '.join(_EPOCH_DIGITS)}."
+            f"If it counts from 1970, set timestamp_format to its unit: {', '.join(_EPOCH_DIGITS)}.",
+            code="ambiguous_value",
         )

@@ -1,4 +1,4 @@
-"""One type for a column that files hold in several."""
+"""Finds one type for a column whose type differs between files."""
 
 from collections.abc import Sequence
 
@@ -6,17 +6,17 @@ import pyarrow as pa
 
 from layoutflow.errors import DataError
 from layoutflow.model.column_types import parse_type, type_name
-from layoutflow_spark.read.sources.names import locate, united
+from layoutflow_spark.read.sources.names import locate, union_of_names
 
 
 def common_type(kinds: Sequence[pa.DataType], on_conflict: pa.DataType | None = None, name: str = "") -> pa.DataType:
-    """The narrowest type that holds every value of `kinds`. Raises where there is none, short of `on_conflict`."""
+    """The narrowest type that holds every value of `kinds`. If there is none: `on_conflict`, or else an error."""
     types = pa.types
     kinds = [kind for kind in kinds if kind != pa.null()]
     if not kinds:
         return pa.null()
     if all(map(types.is_struct, kinds)):
-        members: dict[str, list[pa.DataType]] = {member: [] for member in united(kind.names for kind in kinds)}
+        members: dict[str, list[pa.DataType]] = {member: [] for member in union_of_names(kind.names for kind in kinds)}
         for kind in kinds:
             for member, position in locate(members, kind.names).items():
                 members[member].append(kind.field(position).type)
@@ -31,15 +31,20 @@ def common_type(kinds: Sequence[pa.DataType], on_conflict: pa.DataType | None = 
     common = _common_scalar(list(dict.fromkeys(kinds)))
     if common is None and on_conflict is None:
         found = " and ".join(dict.fromkeys(map(type_name, kinds)))
-        raise DataError(f"column {name!r} is {found} in different files. Choose its type in `columns`.")
+        raise DataError(
+            f"column {name!r} is {found} in different files. Choose its type in `columns`.", code="type_mismatch"
+        )
     return on_conflict if common is None else common
 
 
 def storable(kind: pa.DataType, name: str) -> pa.DataType:
+    """The column type in which values of the Arrow type `kind` are stored."""
     try:
         return parse_type(type_name(kind))
     except ValueError as error:
-        raise DataError(f"column {name!r}: {error}. Under `columns`, give it another type or leave it out.") from None
+        raise DataError(
+            f"column {name!r}: {error}. Under `columns`, give it another type or leave it out.", code="unsupported_type"
+        ) from None
 
 
 def _common_scalar(kinds: list[pa.DataType]) -> pa.DataType | None:

@@ -1,4 +1,4 @@
-"""Spellings of dates and times, as regular expressions whose groups are named after strftime's letters."""
+"""The formats of dates and times, as regular expressions whose groups are named after strftime's letters."""
 
 import re
 from typing import NamedTuple
@@ -21,7 +21,7 @@ _FIELDS = {
     "z": r"z|(?:utc|gmt)?[+-](?:[01]\d|2[0-3])(?::?[0-5]\d)?|utc|gmt",
     "M": r"\d\d",
     "S": r"\d\d",
-    # D and E are day and month, in an order that the spelling leaves open.
+    # D and E are day and month, in an order that the pattern leaves open.
     **dict.fromkeys("mdHDE", r"\d\d?"),
 }
 _SAME_FIELD = {"B": "b", "I": "H", "Z": "z"}
@@ -37,11 +37,12 @@ def _with_groups(template: str) -> str:
     return "(?i)^" + re.sub("%(.)", group, template) + "$"
 
 
-def declared_spelling(time_format: str) -> str:
+def declared_pattern(time_format: str) -> str:
+    """The regular expression for a strftime format. One without a time of day allows any."""
     return _with_groups(re.escape(time_format) + ("" if re.search("%[HI]", time_format) else _ANY_TIME))
 
 
-KNOWN_SPELLINGS = [
+KNOWN_PATTERNS = [
     _with_groups("%Y[-/.]%m[-/.]%d" + _ANY_TIME),
     _with_groups(r"(?:%a,? )?%d(?:st|nd|rd|th|\.)?[-/ ]?%b\.?,?[-/ ]?%Y" + _ANY_TIME),
     _with_groups(r"(?:%a,? )?%b\.?[-/ ]%d(?:st|nd|rd|th)?,?[-/ ]%Y" + _ANY_TIME),
@@ -50,17 +51,19 @@ KNOWN_SPELLINGS = [
 ]
 
 
-class Readings(NamedTuple):
+class ParsedTimes(NamedTuple):
+    """Dates and times as parsed, before a time zone is applied. Each array has one entry for each value."""
+
     micros: Integers
-    """Since 1970 on the clock that was read."""
+    """Microseconds since 1970 in local time, ignoring any offset."""
     offset_micros: Integers
     has_offset: Mask
     is_valid: Mask
     has_nanos: Mask
 
 
-def readings_of(groups: pa.StructArray, texts: pa.Array, setting: str) -> Readings:
-    """`groups` is what a spelling found in `texts`."""
+def times_from_groups(groups: pa.StructArray, texts: pa.Array, setting: str) -> ParsedTimes:
+    """Computes times from the `groups` that a pattern matched in `texts`. An error advises to set `setting`."""
     found = dict(zip(groups.type.names, groups.flatten(), strict=True))
     blank = pa.repeat("", len(groups))
 
@@ -91,7 +94,7 @@ def readings_of(groups: pa.StructArray, texts: pa.Array, setting: str) -> Readin
     zones = found.get("z", blank).dictionary_encode()
     offsets = np.array([_offset_micros(zone) for zone in zones.dictionary.to_pylist()], np.int64)
     has_offset, has_nanos = pc.not_equal(found.get("z", blank), ""), pc.greater(pc.binary_length(fraction), 6)
-    return Readings(micros, offsets[zones.indices.to_numpy()], mask_of(has_offset), is_valid, mask_of(has_nanos))
+    return ParsedTimes(micros, offsets[zones.indices.to_numpy()], mask_of(has_offset), is_valid, mask_of(has_nanos))
 
 
 def _offset_micros(zone: str) -> int:
@@ -104,5 +107,6 @@ def ambiguous_date(text: str, setting: str) -> DataError:
     year = "%Y" if re.match(r"\d+\D\d+\D\d{4}", text) else "%y"
     return DataError(
         f"{shown(text)} can be read as more than one day. "
-        f'Set {setting}: "%d{mark}%m{mark}{year}" or {setting}: "%m{mark}%d{mark}{year}".'
+        f'Set {setting}: "%d{mark}%m{mark}{year}" or {setting}: "%m{mark}%d{mark}{year}".',
+        code="ambiguous_value",
     )

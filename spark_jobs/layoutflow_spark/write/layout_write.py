@@ -21,8 +21,8 @@ from layoutflow_spark.write.blocks import Block, raw_bytes
 from layoutflow_spark.write.ordering import range_boundaries
 from layoutflow_spark.write.parquet_files import (
     ROW_GROUP_BYTES,
-    Piece,
     PlannedFile,
+    SegmentSlice,
     StagedFile,
     measure_samples,
     write_files,
@@ -52,8 +52,8 @@ class _Group:
         self.cuts = [0, self.rows[-1]]
 
     def file(self, number: int, start: int, stop: int) -> PlannedFile:
-        pieces = [
-            Piece(self.segments[at], max(start - self.rows[at], 0), min(stop, self.rows[at + 1]) - self.rows[at])
+        slices = [
+            SegmentSlice(self.segments[at], max(start - self.rows[at], 0), min(stop, self.rows[at + 1]) - self.rows[at])
             for at in range(bisect_right(self.rows, start) - 1, bisect_right(self.rows, stop - 1))
         ]
         sizes = (self.raw[-1], self.profile.bytes[-1])
@@ -63,7 +63,7 @@ class _Group:
                 np.interp([start, stop], self.profile.rows, self.profile.bytes),
             )
             sizes = (raw[1] - raw[0], estimated[1] - estimated[0])
-        return PlannedFile(*self.key, number, pieces, *sizes)
+        return PlannedFile(*self.key, number, slices, *sizes)
 
     def files(self) -> list[PlannedFile]:
         return [self.file(number, start, stop) for number, (start, stop) in enumerate(pairwise(self.cuts))]

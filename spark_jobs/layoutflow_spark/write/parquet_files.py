@@ -29,7 +29,7 @@ MAX_GROUPS_AT_ONCE = 16
 _DICTIONARY_SAMPLE_ROWS = 4096
 
 
-class Piece(NamedTuple):
+class SegmentSlice(NamedTuple):
     """Some rows of a segment: blocks that are sorted as one, or a single block."""
 
     segment: tuple[Block, ...]
@@ -41,13 +41,13 @@ class PlannedFile(NamedTuple):
     folder: str
     slot: int | None
     number: int
-    pieces: Sequence[Piece]
+    slices: Sequence[SegmentSlice]
     raw_bytes: float
     estimated_bytes: float
 
     @property
     def row_count(self) -> int:
-        return sum(piece.stop - piece.start for piece in self.pieces)
+        return sum(part.stop - part.start for part in self.slices)
 
     def path(self, unique: str, spec: WriteSpec) -> str:
         name = file_name(self.number, unique, self.slot if spec.buckets else None, spec.style.compression)
@@ -72,13 +72,13 @@ class _Segments:
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         return rows, pa.array(sort_order(rows, self._spec)) if self._spec.row_order else None
 
-    def rows(self, pieces: Sequence[Piece]) -> Iterator[pa.RecordBatch]:
-        if not self._spec.row_order and len(pieces) > 1:
+    def rows(self, slices: Sequence[SegmentSlice]) -> Iterator[pa.RecordBatch]:
+        if not self._spec.row_order and len(slices) > 1:
             # Without an order each segment is one block, and blocks that are asked for together are read ahead.
-            blocks = read_blocks(self._spec.staging, [block for piece in pieces for block in piece.segment])
-            yield from (rows.slice(start, stop - start) for rows, (_, start, stop) in zip(blocks, pieces, strict=True))
+            blocks = read_blocks(self._spec.staging, [block for part in slices for block in part.segment])
+            yield from (rows.slice(start, stop - start) for rows, (_, start, stop) in zip(blocks, slices, strict=True))
             return
-        for segment, start, stop in pieces:
+        for segment, start, stop in slices:
             rows, order = self._load(segment)
             yield rows.slice(start, stop - start) if order is None else rows.take(order[start:stop])
 
@@ -88,7 +88,7 @@ def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile]) -> list[int
     segments, sizes = _Segments(spec), []
     for sample in samples:
         sink = pa.MockOutputStream()
-        _encode(sink, segments.rows(sample.pieces), spec)
+        _encode(sink, segments.rows(sample.slices), spec)
         sizes.append(sink.size())
     return sizes
 
@@ -115,7 +115,7 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
     days: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:
-        for rows in segments.rows(planned.pieces):
+        for rows in segments.rows(planned.slices):
             days.update(pc.unique(rows[BATCH_COLUMN]).to_pylist() if spec.tracks_batches else ())
             yield rows
 

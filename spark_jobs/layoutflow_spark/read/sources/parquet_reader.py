@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.errors import DataError
+from layoutflow.formats.parquet.calendar import has_legacy_calendar
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
@@ -56,7 +57,7 @@ def footer_of(piece: FileSplit) -> Footer:
         schema, int96 = parquet.schema_arrow.remove_metadata(), _int96_columns(parquet)
         check_column_count(len(schema))
         fields = [field.with_type(_as_instants(field.type)) if field.name in int96 else field for field in schema]
-        spark_reads_alike = not int96 and not _has_legacy_calendar(parquet)
+        spark_reads_alike = not int96 and not has_legacy_calendar(parquet.metadata)
         return Footer(
             pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, piece.file), spark_reads_alike
         )
@@ -85,18 +86,6 @@ def _as_instants(found: pa.DataType) -> pa.DataType:
     return INSTANT if pa.types.is_timestamp(found) else found
 
 
-def _has_legacy_calendar(parquet: pq.ParquetFile) -> bool:
-    notes = parquet.metadata.metadata or {}
-    version = notes.get(
-        b"org.apache.spark.version", b"2" if b"org.apache.spark.sql.parquet.row.metadata" in notes else b""
-    )
-    return (
-        version[:2] in (b"2", b"2.")
-        or any(key.startswith(b"org.apache.spark.legacy") for key in notes)
-        or (version.startswith(b"3.0.") and bool(_int96_columns(parquet)))
-    )
-
-
 def read_parquet(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     """Yields the rows of the row groups that start in one split."""
     with _opened(piece.file) as parquet:
@@ -104,7 +93,7 @@ def read_parquet(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
         sources = {name: names[position] for name, position in locate(wanted.schema.names, names).items()}
         groups = [at for at, start in enumerate(_group_starts(parquet, piece.file)) if piece.start <= start < piece.end]
         int96 = sorted(_int96_columns(parquet) & set(sources.values()))
-        is_legacy = _has_legacy_calendar(parquet)
+        is_legacy = has_legacy_calendar(parquet.metadata)
         if int96 and wanted.options.nanoseconds != "truncate":
             _refuse_nanoseconds(piece.file, groups, int96)
         for batch in _batches(parquet, groups, list(sources.values())):

@@ -27,12 +27,18 @@ def test_killed_jobs_lose_and_double_nothing(tmp_path):
 
 
 def backfill(folder, pipeline, days, barrier):
-    project, conflicts = Project(folder), []
-    project.pipeline, project.engine.progress = pipeline, conflicts.append
-    barrier.wait(60)
+    project, notes = Project(folder), []
+
+    def note(line):
+        # No process commits until all have planned their first write, so all but one must meet a conflict.
+        if line.startswith("writing") and not any(earlier.startswith("writing") for earlier in notes):
+            barrier.wait(300)
+        notes.append(line)
+
+    project.pipeline, project.engine.progress = pipeline, note
     for day in days:
         project.run(day)
-    return sum(line.startswith("conflict") for line in conflicts)
+    return sum(line.startswith("conflict") for line in notes)
 
 
 def test_parallel_processes_backfill_the_same_tables(project):
@@ -49,6 +55,6 @@ def test_parallel_processes_backfill_the_same_tables(project):
             pool.submit(backfill, project.folder, project.pipeline, order, barrier)
             for order in (days, days, days[::-1])
         ]
-        assert sum(job.result() for job in jobs) > 0
+        assert sum(job.result() for job in jobs) >= 2
     assert_equal_to_rebuild(project, PLAIN, duckdb.connect())
     assert not list(project.warehouse.glob("_layoutflow/*/staging/*"))

@@ -1,6 +1,7 @@
 """One real Airflow for all of these tests: the examples, and the DAGs in ./dags."""
 
 import shutil
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
@@ -20,9 +21,18 @@ def public_data():
 
 
 @pytest.fixture(scope="package")
-def airflow(state, public_data):
+def timezone():
+    """A zone in which it is about noon, so that no midnight starts a second daily run in mid-test."""
+    return f"Etc/GMT{datetime.now(UTC).hour - 12:+d}"
+
+
+@pytest.fixture(scope="package")
+def airflow(state, public_data, timezone):
     for folder in (PROJECT / "dags", Path(__file__).parent / "dags"):
         shutil.copytree(folder, state / "dags", dirs_exist_ok=True)
+    for name in ("web_logs", "traffic_report", "orders"):
+        with (state / "dags" / f"{name}.yaml").open("a") as file:
+            file.write(f"timezone: {timezone}\n")
     with example_airflow(state, state / "dags", {"PUBLIC_DATA": str(public_data)}) as running:
         yield running
 
@@ -47,10 +57,10 @@ def succeed(client):
 
 
 @pytest.fixture
-def sql(state):
+def sql(state, timezone):
     """Rows of a DuckDB query in which $state is the folder of the data and warehouse, and stored('t') a table."""
     with duckdb.connect() as connection:
-        connection.sql("set timezone = 'UTC'")
+        connection.sql(f"set timezone = '{timezone}'")
         connection.sql(
             f"create macro stored(t) as table from read_parquet('{state}/warehouse/' || t || '/**/*.parquet')"
         )

@@ -1,9 +1,13 @@
 """Every example DAG, and pipelines over public data, against DuckDB's answer."""
 
+import io
 import shutil
+from contextlib import nullcontext, redirect_stdout
 
 import pytest
 from deltalake import DeltaTable
+
+from scripts.examples import PROJECT
 
 pytestmark = [pytest.mark.servers, pytest.mark.jvm]
 
@@ -12,9 +16,27 @@ def day_processed(client, run, task_id):
     return client.audit_result(run, task_id).run.day
 
 
-def test_web_logs_and_the_report_that_runs_after_it(client, succeed, sql, assert_same):
-    client.unpause("traffic_report")
-    client.unpause("web_logs")
+@pytest.fixture(scope="module")
+def demo_output(airflow, tmp_path_factory):
+    """Runs the demo on the shared Airflow. The tests below examine its runs of web_logs and claims."""
+    airflow.client.unpause("traffic_report")
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.StringIO()) as output:
+        patch.syspath_prepend(PROJECT / "scripts")
+        import demo
+
+        patch.setattr(demo, "DEMO", tmp_path_factory.mktemp("demo"))
+        patch.setattr(demo, "example_airflow", lambda state: nullcontext(airflow))
+        demo.demonstrate()
+    return output.getvalue()
+
+
+def test_the_demo_is_short_and_ends_with_each_steps_counts(demo_output):
+    lines = demo_output.splitlines()
+    assert len(lines) < 100
+    assert ["sales", "40,000", "40,000", "24", "24"] in [line.split()[:5] for line in lines]
+
+
+def test_web_logs_and_the_report_that_runs_after_it(demo_output, client, succeed, sql, assert_same):
     run = succeed(client.first_run("web_logs"))
     day = day_processed(client, run, "logs.audit")
     sql(f"""
@@ -44,11 +66,10 @@ def test_web_logs_and_the_report_that_runs_after_it(client, succeed, sql, assert
 
 
 @pytest.fixture(scope="module")
-def claims_run(client, succeed):
-    return succeed(client.trigger("claims"))
+def claims_run(demo_output, client, succeed):
+    return succeed(client.first_run("claims"))
 
 
-@pytest.mark.platform
 def test_claims(client, claims_run, assert_same):
     assert_same(
         "select year, age_band, claims, amount from stored('cost_by_age')",
@@ -65,7 +86,6 @@ def test_claims(client, claims_run, assert_same):
     assert (len(plan.joins), plan.exchanges, plan.sorts) == (1, 0, 0)
 
 
-@pytest.mark.platform
 def test_stray_files_turn_the_audit_red_and_stop_the_tasks_after_it(client, claims_run, state):
     table = state / "warehouse" / "claims"
     for number in range(3):

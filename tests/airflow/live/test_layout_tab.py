@@ -6,6 +6,7 @@ from unittest.mock import Mock
 import httpx
 import pytest
 
+from layoutflow_airflow.local import wait_for
 from tests.browser import browser_page
 
 pytestmark = [pytest.mark.servers, pytest.mark.platform]
@@ -34,7 +35,10 @@ def test_a_user_triggers_sales_from_the_form_and_reads_its_layout(airflow, clien
     expect(form).to_contain_text("The day to process")
     form.locator("input[name=element_date]").fill("2026-02-03")
     form.get_by_test_id("trigger-dag-submit").click()
-    run = succeed(client.first_run("sales"))
+    (run,) = wait_for(
+        "the form's run", lambda: [run for run in client.runs("sales") if (run["conf"] or {}).get("date")]
+    )
+    succeed(run)
     page.goto(f"{airflow.url}/dags/sales/runs/{run['dag_run_id']}")
     expect(page.get_by_test_id("state-badge").filter(has_text="Success").first).to_be_visible(timeout=60_000)
 

@@ -1,12 +1,12 @@
 """Kinds of run, and kinds of failure, in a real scheduler."""
 
 import shutil
-from datetime import date
+from datetime import date, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import psutil
 import pytest
 
-from layoutflow.model.periods import last_finished_day
 from layoutflow_airflow.local import wait_for
 
 pytestmark = [pytest.mark.servers, pytest.mark.platform]
@@ -18,9 +18,13 @@ def test_a_scheduled_run_and_a_backfill_write_the_right_days(client, succeed, st
         (folder := state / "data" / "visits").mkdir(exist_ok=True)
         (folder / f"{day}.csv").write_text(f"delivered\n{day}\n")
 
-    yesterday = last_finished_day("America/Los_Angeles")
+    zone = ZoneInfo("America/Los_Angeles")
     client.unpause("visits")
     scheduled = client.first_run("visits")
+    # Taken from the run, since midnight may pass at any point of this test.
+    today = datetime.fromisoformat(scheduled["run_after"]).astimezone(zone).date()
+    assert today in {(datetime.now(zone) - timedelta(hours=hours)).date() for hours in (0, 1)}
+    yesterday = today - timedelta(days=1)
     wait_for("the sensor to give up its slot", lambda: client.task_states(scheduled)["raw.wait"] == "up_for_reschedule")
     for day in (yesterday, *(date(2026, 3, day) for day in range(6, 11))):
         deliver(day)
@@ -28,8 +32,8 @@ def test_a_scheduled_run_and_a_backfill_write_the_right_days(client, succeed, st
 
     # The clocks change on 8 March.
     client.call("POST", "backfills", dag_id="visits", from_date="2026-03-07T00:00Z", to_date="2026-03-09T00:00Z")
-    backfilled = [succeed(run) for run in client.runs("visits")[1:]]
-    assert [run["run_type"] for run in backfilled] == ["backfill"] * 3
+    backfilled = [succeed(run) for run in client.runs("visits") if run["run_type"] == "backfill"]
+    assert len(backfilled) == 3
     days = ["2026-03-07", "2026-03-08", "2026-03-09", str(yesterday)]
     assert sql("select delivered, _batch::varchar, text from stored('visits') order by 1") == [
         (day, day, "{{ ds }}") for day in days
@@ -60,7 +64,7 @@ def test_a_broken_file_is_an_import_error_of_its_own_until_it_is_mended(client, 
     def errors():
         return client.call("GET", "importErrors")["import_errors"]
 
-    (error,) = wait_for("the import error", errors, seconds=90)
+    (error,) = wait_for("the import error", errors)
     assert error["filename"] == "broken.yaml"
     assert "Did you mean 'tables'?" in error["stack_trace"]
     neighbour = client.call("GET", "dags/web_logs")
@@ -70,7 +74,7 @@ def test_a_broken_file_is_an_import_error_of_its_own_until_it_is_mended(client, 
     (state / "dags" / "broken.yaml").write_text(mended)
     client.http.put(f"/api/v2/parseDagFile/{neighbour['file_token']}").raise_for_status()
     client.unpause("mended")
-    assert errors() == []
+    wait_for("the import error to go", lambda: not errors())
 
 
 def test_the_operator_alone_fails_on_a_missing_path(client):

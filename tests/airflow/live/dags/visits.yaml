@@ -8,7 +8,7 @@ sources:
     path: ${LAYOUTFLOW_DATA}/visits/{date}.csv
     format: csv
     columns: {delivered: string}
-    wait: 1m
+    wait: 100s    # the longest wait that still looks every ten seconds
 tables:
   visits:
     input: raw

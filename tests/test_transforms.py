@@ -188,6 +188,7 @@ def test_of_several_inner_joins_the_smaller_goes_first(project):
     assert pq.read_table(project.files("t")).to_pylist() == [{"a": 1, "b": 1, "x": 1, "y": 7}]
 
 
+@pytest.mark.platform
 def test_comet_gives_the_same_rows_and_the_same_proof(project):
     join(project, "how: left", RIGHT, (BUCKETS, BUCKETS))
     expected = project.rows("t")

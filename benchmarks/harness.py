@@ -18,6 +18,7 @@ import duckdb
 import psutil
 import yaml
 
+from layoutflow.formats.registry import FORMATS
 from layoutflow.sizes import MIB
 from layoutflow.submit import jars, spark_conf
 from layoutflow.submit.spark_install import spark_home
@@ -81,8 +82,9 @@ def stock(recipe: str, *arguments: object, delta: bool = False, conf: Mapping[st
         "spark.sql.session.timeZone": "UTC",
     }
     if delta:
-        settings |= spark_conf.DELTA | {
-            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars.resolve_jars([jars.DELTA])))
+        settings |= {
+            **FORMATS["delta"].spark_conf,
+            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars.resolve_jars([jars.DELTA]))),
         }
     options = [part for key, value in (settings | dict(conf or {})).items() for part in ("--conf", f"{key}={value}")]
     return [

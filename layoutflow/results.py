@@ -1,7 +1,8 @@
 """What a step and an audit report. The log, XCom, Asset event and page all come from these records."""
 
+from collections.abc import Collection
 from datetime import date, datetime
-from typing import Literal
+from typing import Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict
 
@@ -39,6 +40,16 @@ class RowCounts(Stored):
     """Rows of earlier runs that were rewritten along with these."""
 
 
+class Sized(Protocol):
+    """A data file, as far as a summary needs it."""
+
+    @property
+    def bytes(self) -> int: ...
+
+    @property
+    def folder(self) -> str: ...
+
+
 class WriteSummary(Stored):
     """Planned against actual."""
 
@@ -53,6 +64,20 @@ class WriteSummary(Stored):
     removed_bytes: int = 0
     largest: tuple[tuple[str, int, int], ...] = ()
     """Partition, planned files and planned bytes of the ten largest partitions."""
+
+    def in_place_of(self, removed: Collection[Sized]) -> "WriteSummary":
+        """This summary, of a write that removes these files."""
+        totals = {"removed_files": len(removed), "removed_bytes": sum(file.bytes for file in removed)}
+        return self.model_copy(update=totals)
+
+    @classmethod
+    def between(cls, before: Collection[Sized], after: Collection[Sized]) -> "WriteSummary":
+        """The summary of a write that the format made itself, from the table's files on both sides of it."""
+        added, removed = set(after).difference(before), set(before).difference(after)
+        partitions = len({file.folder for file in added | removed})
+        return cls(partitions=partitions, files=len(added), bytes=sum(file.bytes for file in added)).in_place_of(
+            removed
+        )
 
 
 class QueryPlan(Stored):
@@ -106,7 +131,7 @@ class AuditResult(Stored):
     """Bounded in size, however large the table."""
 
     path: str
-    format: Literal["parquet", "delta"]
+    format: str
     audited_at: datetime
     passed: bool
     file_count: int

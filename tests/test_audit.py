@@ -8,11 +8,12 @@ from typer.testing import CliRunner
 
 from layoutflow import audit_table
 from layoutflow.audit.inspection import audit_step, expectation_for
-from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import check
 from layoutflow.audit.summary import summarize
 from layoutflow.cli.commands import app
 from layoutflow.errors import AuditError, PipelineError
+from layoutflow.formats.listing import Listing
+from layoutflow.formats.registry import open_table
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.model.layout import AuditLimits
 from layoutflow.sizes import GIB, KIB, MIB
@@ -30,7 +31,10 @@ def codes(result):
 
 def findings_for(sizes, **limits):
     listing = Listing(by_folder(DataFile(path, size, 9) for path, size in sizes.items()))
-    return {found.code: found for found in check(listing, expectation_for(None, None, AuditLimits(**limits)))}
+    return {
+        found.code: found
+        for found in check(listing, expectation_for(open_table("/nowhere"), None, None, AuditLimits(**limits)))
+    }
 
 
 def test_small_and_oversized_files_name_the_worst_partitions():
@@ -78,7 +82,9 @@ def test_the_users_limits():
 
 def test_the_result_stays_small_at_50_000_partitions():
     listing = Listing(by_folder(DataFile(f"k={key}/f", 1_000 + key, 1) for key in range(50_000)))
-    result = summarize("/t", listing, expectation_for(None, None, AuditLimits()), (), None)
+    result = summarize(
+        "/t", "parquet", listing, expectation_for(open_table("/nowhere"), None, None, AuditLimits()), (), None
+    )
     assert sum(cell.members for cell in result.partitions) == sum(bar.file_count for bar in result.histogram) == 50_000
     assert len(result.model_dump_json()) < 100_000
 

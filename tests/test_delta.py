@@ -11,8 +11,8 @@ from deltalake.transaction import AddAction
 
 from layoutflow import audit_table
 from layoutflow.errors import TableError
+from layoutflow.formats.delta import staging
 from layoutflow_spark import read_table
-from layoutflow_spark.formats.delta import commit
 from tests.project import SHARED_DATA, needs_shared_data
 
 pytestmark = pytest.mark.jvm
@@ -40,10 +40,10 @@ def test_reruns_late_rows_a_crash_and_a_new_column(project, spark, monkeypatch):
     project.run("2026-01-01")
     project.deliver("2026-01-02.parquet", {"p": ["a/b"], "v": [10], "later": ["x"]})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(commit, "record_delta_commit", lambda *given: 1 / 0)
+        patch.setattr(staging, "finish", lambda *given: 1 / 0)
         project.run("2026-01-02")
     reports = project.run("2026-01-02")
-    assert (reports["events"].outcome, reports["totals"].message) == ("unchanged", "replace 1 partition(s)")
+    assert (reports["events"].message, reports["totals"].message) == ("compaction", "replace 1 partition(s)")
     project.deliver("2026-01-01.parquet", {"p": ["a/b", None], "v": [5, 3], "later": ["y", "z"]})
     project.run("2026-01-01")
     assert project.rows("events", "p, v, later") == [("a/b", 5, "y"), ("a/b", 10, "x"), (None, 3, "z")]

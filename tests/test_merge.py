@@ -1,3 +1,4 @@
+import json
 import re
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,8 +7,8 @@ import pytest
 from deltalake import DeltaTable
 
 from layoutflow.errors import DataError, LayoutflowError, TableError
+from layoutflow.formats.delta import staging
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.formats.delta import merge
 from tests.project import Project
 
 pytestmark = pytest.mark.jvm
@@ -93,6 +94,9 @@ def test_merges_into_different_scopes_do_not_conflict(project, spark, monkeypatc
         for region in ("NA", "NO")
     ]
 
+    for writer in writers:
+        writer.engine._session = spark.newSession()  # As two processes would have.
+
     def run_both(day):
         with ThreadPoolExecutor() as pool:
             list(pool.map(lambda writer: writer.run(day), writers))
@@ -111,7 +115,7 @@ def test_merges_into_different_scopes_do_not_conflict(project, spark, monkeypatc
     assert project.rows("orders", 'id, region, "at"') == [(1, "NA", 2), (2, "NO", 2)]
 
 
-def test_a_merge_whose_record_was_lost_is_repeated_without_harm(project, monkeypatch):
+def test_a_merge_that_was_cut_off_after_its_commit_is_not_repeated(project, monkeypatch):
     project.deliver("in.parquet", {"my.id": [1, 2], "p": pa.array([7, None], pa.int32()), "v": [1, 2]})
     project.declare("""
         sources: {raw: {path: in.parquet, format: parquet}}
@@ -119,11 +123,14 @@ def test_a_merge_whose_record_was_lost_is_repeated_without_harm(project, monkeyp
           t: {input: raw, format: delta, mode: merge, merge: {keys: [my.id, p]},
               max_rejected: 50%, layout: {partition_by: p}}
     """)
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(merge, "_record", lambda *given: 1 / 0)
-        project.run()
     project.run()
-    assert project.rows("t", '"my.id", p, v') == [(1, 7, 1)]
+    project.deliver("in.parquet", {"my.id": [1, 3], "p": pa.array([7, None], pa.int32()), "v": [5, 6]})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(staging, "finish", lambda *given: 1 / 0)
+        project.run()
+    assert project.run()["t"].outcome == "unchanged"
+    assert project.rows("t", '"my.id", p, v') == [(1, 7, 5)]
+    assert [json.loads(raw)["v"] for (raw,) in project.rows("t_rejects", "raw")] == [6]
     predicate = next(iter(DeltaTable(project.warehouse / "t").history()))["operationParameters"]["predicate"]
     assert re.search(r"p#\d+ (= |IN \()(cast\()?7", predicate), predicate
 

@@ -2,10 +2,10 @@ from datetime import date
 
 import pytest
 
-from layoutflow.audit.listing import Listing
 from layoutflow.audit.report import figures, render_page
 from layoutflow.audit.rules import Expectation, check, graded
 from layoutflow.audit.summary import summarize
+from layoutflow.formats.listing import Listing
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_folder
 from layoutflow.layout.planner import FileTarget
@@ -24,7 +24,7 @@ def audit(file_sizes, run=None, path="/lake/table"):
         for name, sizes in file_sizes.items()
     }
     listing, expected = Listing(partitions), Expectation(FileTarget(256 * MIB), AuditLimits())
-    return summarize(path, listing, expected, graded(check(listing, expected), AuditLimits()), run)
+    return summarize(path, "parquet", listing, expected, graded(check(listing, expected), AuditLimits()), run)
 
 
 def test_the_page_shows_the_latest_result_with_its_remedy_rows_and_plan():

@@ -1,34 +1,39 @@
 """Audits a table: any table by its path, or a pipeline's step against its own commit."""
 
-from collections.abc import Mapping
+import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from layoutflow.audit.listing import Listing, is_selected, list_delta, list_parquet
 from layoutflow.audit.receipts import read_receipt
 from layoutflow.audit.rules import Expectation, check, finding, graded
 from layoutflow.audit.summary import summarize
-from layoutflow.errors import TransientError
-from layoutflow.formats.delta.log import DeltaSnapshot
-from layoutflow.formats.parquet.journal import Journal
-from layoutflow.formats.records import Description
-from layoutflow.layout.hive_paths import partition_values
+from layoutflow.errors import ConflictError, TransientError
+from layoutflow.formats.listing import Listing
+from layoutflow.formats.records import WHOLE_INPUT, Description
+from layoutflow.formats.registry import open_table
+from layoutflow.formats.retry import retry_on_conflict
+from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.planner import FileTarget
 from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.results import AuditResult, Finding, RunReport
 
-MAX_LISTINGS = 20
+PATIENCE = 8
+"""How many times an audit looks at a commit that is being put in place, over a second or two, before it reports it."""
 
 
-def expectation_for(description: Description | None, target_file_bytes: int | None, limits: AuditLimits) -> Expectation:
+def expectation_for(
+    snapshot: Snapshot, description: Description | None, target_file_bytes: int | None, limits: AuditLimits
+) -> Expectation:
+    """What the rules demand of a table. `description` is None for another job's."""
     layout = description.layout if description else Layout()
     return Expectation(
         FileTarget(target_file_bytes or layout.target_file_size, layout.max_rows_per_file),
         limits,
-        is_delta=description is not None and description.format == "delta",
-        sizes_block=layout.is_planned and not (description and description.mode == "merge"),
+        least_partition_bytes=snapshot.least_partition_bytes,
+        sizes_block=description is None or (description.has_planned_sizes and snapshot.has_plain_files),
     )
 
 
@@ -40,7 +45,10 @@ def audit_table(
     partitions: Mapping[str, str] | None = None,
     previous_file_count: int | None = None,
 ) -> AuditResult:
-    """Audits any Parquet or Delta table, or those of its partitions that have the values in `partitions`."""
+    """Audits any Parquet or Delta table, or those of its partitions that have the values in `partitions`.
+
+    It writes nothing.
+    """
     return _audit(
         locations.absolute(str(path)),
         target_file_bytes,
@@ -51,7 +59,7 @@ def audit_table(
 
 
 def audit_step(pipeline: Pipeline, step: str, token: str | None, previous_file_count: int | None = None) -> AuditResult:
-    """Fails unless the job with this token has left its receipt."""
+    """Audits a step's table, and fails it unless the job with this token has left its receipt."""
     return audit_run(
         pipeline, step, read_receipt(pipeline.path_of(step), token) if token else None, previous_file_count
     )
@@ -76,49 +84,49 @@ def _audit(
     run: RunReport | None = None,
     needs_run: bool = False,
 ) -> AuditResult:
-    journal = Journal(path)
-    for _ in range(MAX_LISTINGS):
-        state, delta = journal.open(), DeltaSnapshot.at(path)
-        expected = expectation_for(state.description, target_file_bytes, limits)
-        expected = replace(expected, is_delta=delta is not None, previous_file_count=previous_file_count)
-        if delta:
-            listing = list_delta(delta, wanted)
-            break
-        # Earlier audits have read the older files' footers, so a daily audit reads only the day's.
-        record = journal.record(run.version) if run and run.outcome == "committed" else None
-        fresh = {file.path for file in record.add} if record else set()
-        listing = list_parquet(
-            path, wanted, {file.path: file for file in state.files if run and file.path not in fresh}
-        )
-        if state.description:
-            recorded = [
-                file for file in state.files if not wanted or is_selected(partition_values(file.folder), wanted)
-            ]
-            expected = replace(expected, recorded=recorded)
-        if not journal.has_moved(state):
-            break
-    else:
-        raise TransientError(f"{path} was being written during each of {MAX_LISTINGS} listings. Audit it again later.")
+    def look() -> tuple[Snapshot, Listing]:
+        # A step has just written the table, so it may also finish another run's commit.
+        snapshot = _settled(path) if not needs_run else open_table(path)
+        written_in = None if run is None else run.version if run.outcome == "committed" else 0
+        return snapshot, snapshot.listing({column: [str(value)] for column, value in wanted.items()}, written_in)
 
-    findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ())]
-    if needs_run and (run is None or run.version > state.version):
+    snapshot, listing = retry_on_conflict(look)
+    state = snapshot.state
+    expected = expectation_for(snapshot, state.description, target_file_bytes, limits)
+    expected = replace(expected, previous_file_count=previous_file_count)
+    if run and state.description and not snapshot.folds_in_commit and state.version > run.version:
+        # A later writer's small files are for its own compaction, which may be under way.
+        expected = replace(expected, sizes_block=False)
+    findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ()), *_lost_batches(snapshot)]
+    if snapshot.is_pending:
+        # Old and new files lie together, so the other findings would mislead.
+        message = "A commit is recorded but not yet in place. Until it is, readers can see rows twice."
+        remedy = f"Unless its job is still running, finish it with: layoutflow recover {shlex.quote(path)}"
+        findings = [finding("pending_commit", message, 1, 0, remedy)]
+    elif needs_run and (run is None or run.version > state.version):
         remedy = "Clear the write task, so that it really runs."
         findings.append(finding("no_commit", "This run's write left no commit.", 0, 1, remedy))
-    elif _is_missing(listing, exists=bool(state.description or delta), wanted=wanted) and not (
-        run and run.outcome == "skipped"
-    ):
-        where = f"{path} with {dict(wanted)}" if wanted else path
-        findings.append(
-            finding(
-                "missing_table",
-                f"There are no data files in {where}.",
-                0,
-                1,
-                "Check the path; it must be a table's folder.",
-            )
-        )
-    return summarize(path, listing, expected, graded(findings, limits), run)
+    elif not listing.partitions and (wanted or not snapshot.exists) and not (run and run.outcome == "skipped"):
+        message = f"There are no data files in {f'{path} with {dict(wanted)}' if wanted else path}."
+        findings.append(finding("missing_table", message, 0, 1, "Check the path; it must be a table's folder."))
+    return summarize(path, snapshot.format_name, listing, expected, graded(findings, limits), run)
 
 
-def _is_missing(listing: Listing, exists: bool, wanted: Mapping[str, str]) -> bool:
-    return not listing.partitions and (bool(wanted) or not exists)
+def _settled(path: str) -> Snapshot:
+    """Opens a table read-only, and gives a live writer a moment to put its commit in place."""
+
+    def attempt() -> Snapshot:
+        if (snapshot := open_table(path, read_only=True)).is_pending:
+            raise ConflictError(f"{path} has a pending commit.", code="conflict")
+        return snapshot
+
+    try:
+        return retry_on_conflict(attempt, attempts=PATIENCE)
+    except TransientError:
+        return open_table(path, read_only=True)
+
+
+def _lost_batches(snapshot: Snapshot) -> Iterator[Finding]:
+    if lost := [key for key in snapshot.state.lost_batches if key != WHOLE_INPUT]:
+        message = f"{len(lost):,} batch(es) were undone by a RESTORE, or lost with the table's log."
+        yield finding("lost_batches", message, len(lost), 0, "Run those days again.", lost)

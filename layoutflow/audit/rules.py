@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from math import ceil
 from statistics import median
 
-from layoutflow.audit.listing import Listing
 from layoutflow.errors import PipelineError, nearest
+from layoutflow.formats.listing import Listing
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.layout.planner import OVERSIZED, SMALL, FileTarget
 from layoutflow.model.layout import AuditLimits
 from layoutflow.results import Finding
-from layoutflow.sizes import GIB, format_size
+from layoutflow.sizes import format_size
 
 Findings = Iterator[Finding]
 MANY_PARTITIONS = 100
@@ -22,11 +22,13 @@ _COMPACT = "Run layoutflow compact on the table."
 
 # Each code, and whether it blocks unless the limits say otherwise.
 CODES = {
-    **dict.fromkeys(("missing_table", "no_commit", "stray_files", "missing_files", "changed_files"), True),
+    **dict.fromkeys(
+        ("missing_table", "no_commit", "pending_commit", "stray_files", "missing_files", "changed_files"), True
+    ),
     **dict.fromkeys(("unreadable_files", "leftover_staging", "small_files", "oversized_files", "bucket_files"), True),
     **dict.fromkeys(("too_many_files", "too_many_files_per_partition", "too_few_rows", "file_growth"), True),
     **dict.fromkeys(("mixed_schemas", "small_partitions", "bucket_size", "skewed_buckets"), False),
-    **dict.fromkeys(("unsplittable_input", "join_shuffles", "rejected_rows"), False),
+    **dict.fromkeys(("unsplittable_input", "join_shuffles", "rejected_rows", "lost_batches"), False),
 }
 
 
@@ -34,10 +36,9 @@ CODES = {
 class Expectation:
     target: FileTarget
     limits: AuditLimits
-    is_delta: bool = False
+    least_partition_bytes: int | None = None
+    """What the table's format advises; None for half the target."""
     sizes_block: bool = True
-    recorded: Sequence[DataFile] | None = None
-    """The files that the table's commits add up to."""
     previous_file_count: int | None = None
 
 
@@ -56,7 +57,9 @@ def finding(code: str, message: str, measured: float, limit: float, remedy: str,
 def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, ...]:
     """With the user's `warn` and `fail` applied, the blocking ones first."""
     for code in {*limits.warn, *limits.fail} - CODES.keys():
-        raise PipelineError(f"audit: {code!r} is not the code of a finding. {nearest(code, CODES)}")
+        raise PipelineError(
+            f"audit: {code!r} is not the code of a finding. {nearest(code, CODES)}", code="invalid_pipeline"
+        )
     regraded = (
         found.model_copy(
             update={"blocking": found.code in limits.fail or (found.blocking and found.code not in limits.warn)}
@@ -69,7 +72,7 @@ def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, .
 def check(listing: Listing, expected: Expectation) -> Findings:
     buckets = files_by_bucket(listing)
     yield from _integrity(listing)
-    yield from _against_record(listing, expected.recorded)
+    yield from _against_record(listing, listing.recorded)
     yield from _limits(listing, expected)
     yield from _buckets(buckets, len(listing.partitions), expected.target) if buckets else _sizes(listing, expected)
     yield from _small_partitions(listing, expected)
@@ -221,7 +224,7 @@ def _small_partitions(listing: Listing, expected: Expectation) -> Findings:
     if len(listing.partitions) < MANY_PARTITIONS:
         return
     usual = median(map(total_bytes, listing.partitions.values()))
-    advised = GIB if expected.is_delta else SMALL * expected.target.bytes
+    advised = expected.least_partition_bytes or SMALL * expected.target.bytes
     if usual < advised / 8:
         message = f"{len(listing.partitions):,} partitions have a median of {format_size(usual)}."
         remedy = f"Partition by a coarser column (month for day), so that each holds {format_size(advised)} or more."

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 from math import ceil, floor, log2
 from re import split
 
-from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import Expectation, files_by_bucket, total_bytes
+from layoutflow.formats.listing import Listing
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.planner import FileTarget
 from layoutflow.results import AuditResult, Cell, Finding, RunReport, SizeBin
@@ -17,7 +17,12 @@ BINS_PER_DOUBLING = 2
 
 
 def summarize(
-    path: str, listing: Listing, expected: Expectation, findings: tuple[Finding, ...], run: RunReport | None
+    path: str,
+    format_name: str,
+    listing: Listing,
+    expected: Expectation,
+    findings: tuple[Finding, ...],
+    run: RunReport | None,
 ) -> AuditResult:
     files = listing.files
     sizes = sorted(file.bytes for file in files) or [0]
@@ -32,7 +37,7 @@ def summarize(
     )
     return AuditResult(
         path=path,
-        format="delta" if expected.is_delta else "parquet",
+        format=format_name,
         audited_at=datetime.now(UTC),
         passed=not any(found.blocking for found in findings),
         file_count=len(files),

@@ -75,7 +75,6 @@ def run(
 ) -> None:
     """Write and audit a pipeline's tables without Airflow, in one Spark session."""
     from layoutflow.cli.console import print_results, showing_progress
-    from layoutflow.model.periods import days_between, last_finished_day
     from layoutflow.model.pipeline_file import load_pipeline
     from layoutflow.submit.job import Job
     from layoutflow.submit.launch import submit
@@ -84,8 +83,8 @@ def run(
         if bool(start) != bool(end) or (start and end and (day or start > end)):
             raise PipelineError("Give either --date, or --start and an --end that is not before it.")
         pipeline = load_pipeline(file)
-        one_day = day.date() if day else last_finished_day(pipeline.timezone)
-        days = days_between(start.date(), end.date()) if start and end else (one_day,)
+        one_day = day.date() if day else pipeline.batch_period.last_finished(pipeline.timezone)
+        days = pipeline.batch_period.between(start.date(), end.date()) if start and end else (one_day,)
         job = Job(
             pipeline=pipeline, steps=tuple(pipeline.steps), days=days, rebuild=rebuild, dry_run=dry_run, audit=True
         )
@@ -127,7 +126,7 @@ def compact(
     """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
     from layoutflow.cli.console import console, print_report, print_results, showing_progress
     from layoutflow.model import locations
-    from layoutflow.model.periods import last_finished_day
+    from layoutflow.model.periods import DAY
     from layoutflow.model.pipeline import Compaction, Pipeline
     from layoutflow.plan.change import NothingToDo
     from layoutflow.plan.compaction import plan_compaction
@@ -136,7 +135,7 @@ def compact(
     from layoutflow.submit.launch import submit
 
     with reporting_errors():
-        path, day = locations.absolute(path), last_finished_day("UTC")
+        path, day = locations.absolute(path), DAY.last_finished("UTC")
         step = Compaction(path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()))
         try:
             plan = plan_compaction(path, step)
@@ -152,6 +151,19 @@ def compact(
         with showing_progress() as show:
             events = submit(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), show)
         print_results(event.audit for event in events if event.audit)
+
+
+@app.command()
+def recover(path: TablePath) -> None:
+    """Finish a commit that a killed job left pending, and change nothing else."""
+    from layoutflow.formats.registry import open_table
+    from layoutflow.model import locations
+
+    with reporting_errors():
+        path = locations.absolute(path)
+        was_pending = open_table(path, read_only=True).is_pending
+        open_table(path)
+        print(f"{path}: {'the pending commit is finished' if was_pending else 'no commit is pending'}.")
 
 
 @app.command()

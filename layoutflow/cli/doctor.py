@@ -13,7 +13,6 @@ from urllib.parse import urlsplit
 from layoutflow.errors import LayoutflowError, SetupError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER, parent
-from layoutflow.model.periods import last_finished_day
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.pipeline_file import load_pipeline
 from layoutflow.plan.deliveries import find_delivery
@@ -45,7 +44,9 @@ def examine(files: Sequence[Path]) -> Iterator[Check]:
 
 
 def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
-    job = Job(pipeline=pipeline, steps=tuple(pipeline.steps), days=(last_finished_day(pipeline.timezone),))
+    job = Job(
+        pipeline=pipeline, steps=tuple(pipeline.steps), days=(pipeline.batch_period.last_finished(pipeline.timezone),)
+    )
     with connected(job.spark) as settings:
         yield _check("master", lambda: _master(master_of(settings)))
         yield _check("jars", lambda: f"{len(job_jars(settings, spark_conf.connectors(job)[0]))} besides Spark's own")

@@ -2,34 +2,93 @@
 
 import json
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from pydantic import ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 
 from layoutflow.errors import TableError
 from layoutflow.layout.data_file import DataFile
-from layoutflow.model.layout import Layout
-from layoutflow.model.table import Format, Mode, Scope
+from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored
 
-FORMAT_VERSION = 1
 WHOLE_INPUT = "all"
 """The batch of tables that do not take their input day by day."""
 
 
+class StoredDistribute(Stored):
+    method: str
+    tasks: int
+    columns: tuple[str, ...] = ()
+    spread: str | None = None
+
+
+class StoredLayout(Stored):
+    """A layout as it was committed. It is apart from the pipeline's model, so that either can gain keys."""
+
+    partition_by: tuple[str, ...] = ()
+    bucket_by: tuple[str, ...] = ()
+    buckets: int | None = None
+    sort_by: tuple[str, ...] = ()
+    cluster_by: tuple[str, ...] = ()
+    zorder_by: tuple[str, ...] = ()
+    target_file_size: int
+    compression: str
+    max_rows_per_file: int | None = None
+    distribute: StoredDistribute | None = None
+    partition_limit: int
+    file_limit: int
+
+    @classmethod
+    def of(cls, layout: Layout) -> Self:
+        return cls.model_validate(layout.model_dump())
+
+
 class Description(Stored):
+    """What a pipeline last declared the table to be."""
+
+    model_config = ConfigDict(serialize_by_alias=True)
+
     table_id: str
-    format: Format
-    mode: Mode
-    layout: Layout
+    format: str
+    mode: str
+    stored_layout: StoredLayout = Field(alias="layout")
     columns: Mapping[str, str]
+    """Those that it wrote, with their Spark types. In a format with a log of its own, others may have added more."""
+
+    @property
+    def layout(self) -> Layout:
+        """The stored layout in the pipeline's terms, without today's validation."""
+        stored = self.stored_layout
+        distribute = stored.distribute and Distribute.model_construct(**dict(stored.distribute))
+        return Layout.model_construct(None, **(dict(stored) | {"distribute": distribute}))
+
+    @property
+    def keeps_batches(self) -> bool:
+        """Whether each row stays with its batch, so that a batch can be read or replaced by itself."""
+        return self.mode == "append"
+
+    @property
+    def is_replaced_whole(self) -> bool:
+        return self.mode == "replace"
+
+    @property
+    def has_planned_sizes(self) -> bool:
+        """Whether the planner places every row, and so answers for the files' sizes."""
+        return self.layout.is_planned and self.mode != "merge"
 
 
 class Batch(Stored):
+    """One period's delivery, as the table holds it."""
+
     fingerprint: str
-    """Of the input that it was made from."""
+    """Of the input that it was made from. Empty if it was lost, or if someone else inserted it."""
     rows: int = 0
     version: int = 0
+    """The commit that last changed its rows; 0 if it was lost with the table's whole log."""
+    loaded_in: int = 0
+    """The commit that wrote it, if someone else has changed its rows since."""
+    is_lost: bool = False
+    """Whether someone undid its commit, so that it must be loaded again."""
     side_files: tuple[str, ...] = ()
     """Its rejected rows and a merge's delete markers, relative to the warehouse."""
 
@@ -40,13 +99,19 @@ class Writer(Stored):
     definition: Mapping[str, str] = {}
     defined_in: int = 0
     """The commit that last changed the definition."""
-    scope: Scope = {}
+    scope: Mapping[str, tuple[str, ...]] = {}
+    """The partition values that it alone may write."""
     consumed: Mapping[str, str] = {}
     """Each input's fingerprint; for a table, its id and commit."""
     day: str = ""
     """The newest day that it was run for."""
     batches: Mapping[str, Batch] = {}
     delta_transaction: int | None = None
+    """In a Delta table, the number that its last commit carried."""
+
+    @property
+    def side_files(self) -> list[str]:
+        return [path for batch in self.batches.values() for path in batch.side_files]
 
     def is_defined_as(self, definition: Mapping[str, str]) -> bool:
         """Order counts, since it is the columns' order."""
@@ -56,12 +121,12 @@ class Writer(Stored):
 class Record(Stored):
     """One commit. Without a writer it is a compaction, which changes no data."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     staging: str
     add: tuple[DataFile, ...] = ()
     remove: tuple[str, ...] = ()
     moves_files: bool = True
-    """False for Delta, whose own log has published the files."""
+    """False in the journals that stored format 1 kept for Delta tables."""
     description: Description | None = None
     writer_name: str | None = None
     writer: Writer = Writer()
@@ -72,11 +137,13 @@ class Record(Stored):
 
     @property
     def side_add(self) -> list[str]:
-        return [path for batch in self.writer.batches.values() for path in batch.side_files]
+        return self.writer.side_files
 
 
 class TableState(Stored):
-    format_version: int = FORMAT_VERSION
+    """The sum of a table's commits."""
+
+    format_version: int = 1
     version: int = 0
     data_version: int = 0
     """The last commit that was not a compaction."""
@@ -90,6 +157,12 @@ class TableState(Stored):
     @property
     def fingerprint(self) -> str:
         return self.fingerprint_at(self.data_version)
+
+    @property
+    def lost_batches(self) -> list[str]:
+        return sorted(
+            {key for writer in self.writers.values() for key, batch in writer.batches.items() if batch.is_lost}
+        )
 
     def fingerprint_at(self, version: int) -> str:
         return f"{self.description.table_id if self.description else ''}:{version}"
@@ -118,21 +191,24 @@ class TableState(Stored):
         return self.model_copy(update=update)
 
 
-StoredFile = TypeVar("StoredFile", Record, TableState)
+StoredFile = TypeVar("StoredFile", bound=Stored)
 
 
 def parse_stored(model: type[StoredFile], content: bytes, path: str) -> StoredFile:
+    """Reads a file whose model has a `format_version`, and refuses one of any other version."""
+    known = model.model_fields["format_version"].default
     try:
         parsed = model.model_validate_json(content)
-        found = parsed.format_version
-        if found == FORMAT_VERSION:
+        if (found := getattr(parsed, "format_version", known)) == known:
             return parsed
     except ValidationError:
         try:
             found = int(json.loads(content)["format_version"])
         except (ValueError, KeyError, TypeError):
-            found = FORMAT_VERSION
-    if found == FORMAT_VERSION:
+            found = known
+    if found == known:
         remedy = "Delete it: it is rebuilt from the records." if model is TableState else "Restore it from a backup."
-        raise TableError(f"{path} is damaged. {remedy}")
-    raise TableError(f"{path} has format version {found}, and this layoutflow reads {FORMAT_VERSION}. Upgrade it.")
+        raise TableError(f"{path} is damaged. {remedy}", code="damaged_table")
+    raise TableError(
+        f"{path} has format version {found}, and this layoutflow reads {known}. Upgrade it.", code="newer_format"
+    )

@@ -4,52 +4,56 @@ import hashlib
 from dataclasses import dataclass
 
 from layoutflow.errors import PipelineError
-from layoutflow.formats.parquet.journal import Journal
-from layoutflow.formats.records import TableState
+from layoutflow.formats.records import StoredLayout, TableState
+from layoutflow.formats.registry import open_table
 from layoutflow.model import locations
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import Table
 from layoutflow.model.variables import expand_setting
+from layoutflow.stores.registry import table_storage_for
 
 
 @dataclass(frozen=True)
 class Registration:
     uri: str
     database: str
-    journal: Journal
+    table_path: str
 
     @property
     def name(self) -> str:
-        return locations.name(self.journal.table_path).lower()
+        return locations.name(self.table_path).lower()
 
     @property
     def _note_path(self) -> str:
         metastore = hashlib.sha256(f"{self.uri}/{self.database}".encode()).hexdigest()[:20]
-        return f"{self.journal.folder}/registered/{metastore}"
+        return f"{locations.private_folder(self.table_path)}/registered/{metastore}"
 
     @property
     def version(self) -> int:
         """The commit that the metastore knows; 0 for none."""
-        return int(self.journal.storage.read(self._note_path) or 0)
+        return int(table_storage_for(self.table_path).read(self._note_path) or 0)
 
     def note(self, version: int) -> None:
-        self.journal.storage.write(self._note_path, str(version).encode())
+        table_storage_for(self.table_path).write(self._note_path, str(version).encode())
 
     def has_other_layout_than(self, table: Table) -> bool:
-        stored = self.journal.open().description
-        return stored is not None and (stored.layout, stored.format) != (table.layout, table.format)
+        stored = open_table(self.table_path).state.description
+        return stored is not None and (stored.stored_layout, stored.format) != (
+            StoredLayout.of(table.layout),
+            table.format,
+        )
 
     def unregistered_state(self) -> TableState | None:
-        state = self.journal.open()
+        state = open_table(self.table_path).state
         return state if state.data_version > self.version else None
 
 
 def registration_of(pipeline: Pipeline, step: str) -> Registration | None:
     """None unless `step` is a table with a metastore."""
     table = pipeline.tables.get(step)
-    if not table or not (metastore := pipeline.spark.overridden_by(table.spark).metastore):
+    if not table or not (metastore := pipeline.spark_of(step).metastore):
         return None
     uri, database = expand_setting(metastore.uri), expand_setting(metastore.database)
     if uri and not uri.startswith("thrift://"):
-        raise PipelineError("spark.metastore.uri: write it like thrift://host:9083.")
-    return Registration(uri, database, Journal(pipeline.path_of(step))) if uri else None
+        raise PipelineError("spark.metastore.uri: write it like thrift://host:9083.", code="invalid_pipeline")
+    return Registration(uri, database, pipeline.path_of(step)) if uri else None

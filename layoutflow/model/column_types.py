@@ -111,6 +111,11 @@ def type_name(arrow: pa.DataType) -> str:
     raise ValueError(f"the type {arrow} cannot be stored")
 
 
+def is_partition_type(name: str) -> bool:
+    """Whether values of this Spark type have one spelling as text, so that a folder name can hold them."""
+    return name.partition("(")[0] in ("string", "boolean", "tinyint", "smallint", "int", "bigint", "date", "decimal")
+
+
 def quote_name(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 

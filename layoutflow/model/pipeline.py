@@ -13,6 +13,7 @@ from layoutflow.errors import PipelineError
 from layoutflow.model import locations
 from layoutflow.model.base import DagName, Duration, FileSize, FunctionName, Location, Names, Settings, StepName
 from layoutflow.model.layout import AuditLimits
+from layoutflow.model.periods import DAY, Period
 from layoutflow.model.rules import graph_problems, writers_of
 from layoutflow.model.source import Source
 from layoutflow.model.table import SparkSettings, Table
@@ -21,7 +22,9 @@ from layoutflow.model.variables import expand_environment
 
 class InvalidPipelineError(PipelineError):
     def __init__(self, problems: list[tuple[Location, str]]) -> None:
-        super().__init__("\n".join(f"{'.'.join(map(str, where))}: {what}" for where, what in problems))
+        super().__init__(
+            "\n".join(f"{'.'.join(map(str, where))}: {what}" for where, what in problems), code="invalid_pipeline"
+        )
         self.problems = problems
 
 
@@ -105,6 +108,15 @@ class Pipeline(Settings):
         if problems:
             raise InvalidPipelineError(problems)
         return self
+
+    @property
+    def batch_period(self) -> Period:
+        """The length of time that one batch covers."""
+        return DAY
+
+    def spark_of(self, step: str) -> SparkSettings:
+        """The pipeline's Spark settings, overridden by the step's own."""
+        return self.spark.overridden_by(self.step(step).spark)
 
     def resolve(self, path: str) -> str:
         return locations.absolute(expand_environment(path), self.folder)

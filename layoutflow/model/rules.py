@@ -6,6 +6,7 @@ from itertools import combinations
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Location, Problems
+from layoutflow.model.format_features import FORMAT_FEATURES, formats_with
 from layoutflow.model.source import Source
 from layoutflow.model.table import SAFE_RETENTION, Table, scopes_are_disjoint
 
@@ -86,16 +87,18 @@ def _format_problems(table: Table) -> Problems:
     layout = table.layout
     if (table.mode == "merge") != bool(table.merge):
         yield ("merge",), "mode: merge and merge: {keys: [...]} go together. Give both."
-    if table.format == "parquet":
-        needs_delta: dict[Location, object] = {
-            ("mode",): table.mode == "merge",
-            ("vacuum",): table.vacuum,
-            ("layout", "cluster_by"): layout.cluster_by,
-            ("layout", "zorder_by"): layout.zorder_by,
-        }
-        yield from ((where, "This needs format: delta.") for where, used in needs_delta.items() if used)
-    elif layout.buckets:
-        yield ("layout", "buckets"), "Delta has no buckets. Use cluster_by, or format: parquet."
+    features = FORMAT_FEATURES[table.format]
+    used: dict[Location, str | None] = {
+        ("mode",): "merge" if table.mode == "merge" else None,
+        ("vacuum",): "vacuum" if table.vacuum else None,
+        **{("layout", key): key if getattr(layout, key) else None for key in ("cluster_by", "zorder_by")},
+    }
+    for where, feature in used.items():
+        if feature and feature not in features:
+            yield where, f"This needs format: {' or '.join(formats_with(feature))}."
+    if layout.buckets and "buckets" not in features:
+        others = " or ".join(formats_with("buckets"))
+        yield ("layout", "buckets"), f"{table.format.title()} has no buckets. Use cluster_by, or format: {others}."
     if table.vacuum is not None and table.vacuum < SAFE_RETENTION:
         yield ("vacuum",), "Under 7d, files vanish beneath running readers and writers. Use 7d or more."
     for column, values in table.scope.items():

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from datetime import date
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Duration, Names, Problems, Settings
+from layoutflow.model.format_features import formats_with
+from layoutflow.model.periods import DATE_FIELD
 
-DATE_FIELD = re.compile(r"\{date(?::([^}]+))?\}")
 EPOCH_FORMATS = ("epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos")
 
 _SPARK_LETTERS = {
@@ -136,15 +136,17 @@ class Source(Settings):
     def is_dated(self) -> bool:
         return DATE_FIELD.search(self.path) is not None
 
-    def path_on(self, day: date) -> str:
-        return DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), self.path)
+    @property
+    def is_snapshot(self) -> bool:
+        """Whether the source is another job's table in a format with a log, which is read at one version."""
+        return self.format in formats_with("snapshots")
 
     def problems(self) -> Problems:
         if unknown := re.search(r"(?<!\$)\{[^}]*\}", DATE_FIELD.sub("", self.path)):
             yield ("path",), f"{unknown[0]} is not a placeholder. Use {{date}} or {{date:%Y/%m/%d}}."
         if self.lookback and not self.is_dated:
             yield ("lookback",), "lookback needs {date} in the path."
-        if self.is_dated and self.format in ("delta", "table"):
+        if self.is_dated and (self.is_snapshot or self.format == "table"):
             yield ("path",), f"A {self.format} source is one table. Take {{date}} out of its path."
         if self.columns and self.format == "table":
             yield ("columns",), "A table source brings its own types. Pick columns with clean.select."

@@ -1,14 +1,16 @@
 """A run's plan: what it reads, and what it replaces."""
 
 import re
+import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal
 
-from layoutflow.formats.records import Writer
-from layoutflow.formats.table_view import TableView
+from layoutflow.formats.records import Description, StoredLayout, Writer
+from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.model.periods import Period
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.source import Source
 from layoutflow.model.table import Table
@@ -17,6 +19,8 @@ from layoutflow.results import RunReport
 
 
 class NothingToDo(Exception):
+    """Raised in place of a plan when the table is up to date."""
+
     def __init__(self, message: str, version: int, exists: bool) -> None:
         super().__init__(message)
         self.version = version
@@ -28,13 +32,16 @@ class NothingToDo(Exception):
 
 @dataclass(frozen=True)
 class Change:
+    """What one run of a table step reads, and which stored rows it replaces."""
+
     pipeline: Pipeline
     step: str
     table: Table
     day: date
-    target: TableView
+    target: Snapshot
     definition: Mapping[str, str]
     replaces_all: bool
+    rebuild: bool = False
     inputs: Mapping[str, Input] = field(default_factory=dict)
     """The main input first."""
     batches: Mapping[str, str] = field(default_factory=dict)
@@ -42,6 +49,45 @@ class Change:
     partitions: frozenset[tuple[str | None, ...]] | None = None
     """The values of the partitions to recompute."""
     is_forecast: bool = False
+    """Whether this is a dry run, against a scratch table."""
+
+    @property
+    def period(self) -> Period:
+        return self.pipeline.batch_period
+
+    @property
+    def day_key(self) -> str:
+        return self.period.key(self.day)
+
+    @property
+    def stamps_batches(self) -> bool:
+        """Whether each new row gets the `_batch` column."""
+        return self.table.takes_batches
+
+    @property
+    def upserts(self) -> bool:
+        """Whether new rows replace stored ones by key. A dry run only forecasts the new ones."""
+        return self.table.merge is not None and not self.is_forecast
+
+    @property
+    def summary(self) -> str:
+        """The change in a few words, for the log."""
+        keys = sorted(self.batches)
+        if self.stamps_batches:
+            batches = f"batch {keys[0]}" if len(keys) == 1 else f"{len(keys):,} batches"
+            return f"{'rebuild from' if self.replaces_all else self.table.mode} {batches}"
+        return "replace all" if self.partitions is None else f"replace {len(self.partitions):,} partition(s)"
+
+    def description(self, columns: Mapping[str, str]) -> Description:
+        """What the table is once this change has written these columns."""
+        table, stored = self.table, self.target.state.description
+        return Description(
+            table_id=stored.table_id if stored else uuid.uuid4().hex,
+            format=table.format,
+            mode=table.write_mode,
+            layout=StoredLayout.of(table.layout),
+            columns=columns,
+        )
 
     @property
     def writer_name(self) -> str:
@@ -72,7 +118,7 @@ class Change:
     @property
     def consumed(self) -> dict[str, str]:
         fingerprints = {name: read.fingerprint for name, read in self.inputs.items()}
-        return fingerprints | ({":date": str(self.day)} if self.sql_uses_day else {})
+        return fingerprints | ({":date": self.day_key} if self.sql_uses_day else {})
 
     def partition_of(self, folder: str) -> tuple[str | None, ...]:
         """The values that `folder`, of this table or its input, has in this table's partition columns."""

@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from layoutflow.audit.listing import Listing, list_delta
-from layoutflow.audit.rules import total_bytes
 from layoutflow.errors import PipelineError, TableError
-from layoutflow.formats.delta.log import DeltaSnapshot
-from layoutflow.formats.table_view import TableView, open_table
+from layoutflow.formats.listing import is_selected
+from layoutflow.formats.registry import open_table
+from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.layout.planner import FileTarget, Profile
@@ -33,7 +32,7 @@ _OTHER_OWNERS = {
 
 @dataclass(frozen=True)
 class CompactionPlan:
-    table: TableView
+    table: Snapshot
     layout: Layout
     partitions: Mapping[str, Sequence[DataFile]]
     """The files to rewrite. Of a foreign Parquet table, their rows are not counted yet."""
@@ -46,17 +45,13 @@ class CompactionPlan:
 
     @property
     def needs_optimize(self) -> bool:
-        """Our writer orders by columns only, and takes a folder for a partition, which in Delta it need not be."""
-        if (delta := self.table.delta) is None:
-            return False
-        places = {(name, file.folder) for name, files in self.partitions.items() for file in files}
-        has_plain_folders = len(places) == len(self.partitions) == len({folder for _, folder in places})
-        return bool(self.layout.zorder_by) or delta.is_clustered or not (delta.has_plain_files and has_plain_folders)
+        """Whether the format's own compaction must do it. Our writer orders by columns only."""
+        return bool(self.layout.zorder_by or self.layout.cluster_by) or not self.table.can_rewrite(self.files)
 
     @property
     def forecast(self) -> WriteSummary:
         """At today's bytes; small files usually shrink when joined."""
-        sizes = {name: total_bytes(files) for name, files in self.partitions.items()}
+        sizes = {name: sum(file.bytes for file in files) for name, files in self.partitions.items()}
         counts = {
             name: len(Profile([0, size], [0, size]).cuts(FileTarget(self.layout.target_file_size))) - 1
             for name, size in sizes.items()
@@ -65,26 +60,28 @@ class CompactionPlan:
             partitions=len(sizes),
             planned_files=sum(counts.values()),
             planned_bytes=sum(sizes.values()),
-            removed_files=len(self.files),
-            removed_bytes=sum(sizes.values()),
             largest=tuple(
                 (name, counts[name], sizes[name]) for name in sorted(sizes, key=lambda name: -sizes[name])[:10]
             ),
-        )
+        ).in_place_of(self.files)
 
 
-def plan_compaction(path: str, step: Compaction, scope: Scope | None = None) -> CompactionPlan:
+def plan_compaction(path: str, step: Compaction) -> CompactionPlan:
     """Raises NothingToDo when every partition passes the audit's size rules."""
-    table = open_table(path)
+    return plan_compaction_of(open_table(path), step, {})
+
+
+def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> CompactionPlan:
+    """Like `plan_compaction`, for a table that is open already and for the partitions in `scope`."""
     layout = _layout_to_keep(table, step)
     listed: dict[str, FileInfo] = {}
     partitions: Mapping[str, Sequence[DataFile]]
-    if table.delta:
-        partitions = _within(list_delta(table.delta, {}), table.delta, scope or {})
-    elif table.state.description:
-        partitions = {} if layout.buckets else by_folder(table.files)
+    if table.exists:
+        partitions = (
+            {} if layout.buckets else by_folder(file for file in table.files if is_selected(file.folder, scope))
+        )
     else:
-        listed = _list_foreign(path)
+        listed = _list_foreign(table.path)
         partitions = by_folder(DataFile(name, file.size, 0) for name, file in listed.items())
     target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
     picked = {
@@ -99,7 +96,7 @@ def plan_compaction(path: str, step: Compaction, scope: Scope | None = None) -> 
     return CompactionPlan(table, layout, picked, listed)
 
 
-def _layout_to_keep(table: TableView, step: Compaction) -> Layout:
+def _layout_to_keep(table: Snapshot, step: Compaction) -> Layout:
     own = table.state.description
     if own is None:
         return Layout(target_file_size=step.target_file_size or Layout().target_file_size, sort_by=step.sort_by)
@@ -110,17 +107,6 @@ def _layout_to_keep(table: TableView, step: Compaction) -> Layout:
             "and run with --rebuild."
         )
     return own.layout.model_copy(update={"target_file_size": size, "distribute": None})
-
-
-def _within(listing: Listing, delta: DeltaSnapshot, scope: Scope) -> dict[str, Sequence[DataFile]]:
-    if listing.unreadable:
-        raise TableError(f"{delta.path}: {listing.unreadable[0]} is missing or unreadable. Restore it first.")
-    inside = {
-        file.partition_name
-        for file in delta.files
-        if all(file.partition.get(column) in values for column, values in scope.items())
-    }
-    return {name: files for name, files in listing.partitions.items() if name in inside}
 
 
 def _list_foreign(path: str) -> dict[str, FileInfo]:

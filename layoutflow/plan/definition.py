@@ -6,11 +6,11 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from datetime import date
 from importlib.machinery import PathFinder
 from typing import Any
 
 from layoutflow.errors import TableError
+from layoutflow.model.periods import delivery_span
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.source import Source
 
@@ -44,7 +44,7 @@ def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
         members = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         flat |= {name: json.dumps(item) for name, item in members.items()}
     main = pipeline.sources.get(table.input[0])
-    return flat | ({PERIOD_KEY: _period(main)} if main and main.is_dated and table.takes_batches else {})
+    return flat | ({PERIOD_KEY: delivery_span(main.path)} if main and main.is_dated and table.takes_batches else {})
 
 
 def _source_parts(source: Source) -> dict[str, Any]:
@@ -52,13 +52,6 @@ def _source_parts(source: Source) -> dict[str, Any]:
         f"columns.{name}": kind if source.header else [position, kind]
         for position, (name, kind) in enumerate(source.columns.items())
     }
-
-
-def _period(source: Source) -> str:
-    """How much time one delivery covers."""
-    later = {"day": date(2024, 1, 10), "week": date(2024, 1, 16), "month": date(2024, 2, 9)}
-    path = source.path_on(date(2024, 1, 9))
-    return next((period for period, day in later.items() if source.path_on(day) != path), "year")
 
 
 def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
@@ -73,7 +66,9 @@ def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[st
         described = "; ".join(
             f"{key} was {stored.get(key, 'unset'):.80}, is {current.get(key, 'unset'):.80}" for key in changed[:4]
         )
-        raise TableError(f"{path} was written under another definition: {described}. {REBUILD_ADVICE}")
+        raise TableError(
+            f"{path} was written under another definition: {described}. {REBUILD_ADVICE}", code="definition_changed"
+        )
 
 
 def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> dict[str, str]:
@@ -81,7 +76,9 @@ def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, 
     for name, kind in stored.items():
         if current.get(name) != kind:
             found = f"is now {current[name]}" if name in current else "is missing now"
-            raise TableError(f"{path}: column {name!r} was {kind} and {found}. {REBUILD_ADVICE}")
+            raise TableError(
+                f"{path}: column {name!r} was {kind} and {found}. {REBUILD_ADVICE}", code="definition_changed"
+            )
     return {**stored, **current}
 
 

@@ -7,8 +7,8 @@ from datetime import date
 from typing import NamedTuple
 
 from layoutflow.model import locations
+from layoutflow.model.periods import DATE_FIELD
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.model.source import DATE_FIELD
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
 
@@ -66,7 +66,7 @@ def find_delivery(pipeline: Pipeline, source_name: str, day: date) -> Delivery:
 
 
 def _for_day(pipeline: Pipeline, path: str, day: date) -> str:
-    return pipeline.resolve(DATE_FIELD.sub(lambda field: day.strftime(field[1] or "%Y-%m-%d"), path))
+    return pipeline.resolve(pipeline.batch_period.render(path, day))
 
 
 def _speaks_for(folder: str, pattern: str) -> bool:

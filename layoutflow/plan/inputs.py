@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import date
+from functools import cached_property
 
 from layoutflow.errors import MissingInputError
-from layoutflow.formats.delta.log import DeltaSnapshot
-from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.records import WHOLE_INPUT, Description, TableState
+from layoutflow.formats.registry import FORMATS, open_table
+from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.source import Source
@@ -17,15 +18,17 @@ from layoutflow.plan.deliveries import Delivery, find_delivery
 
 @dataclass(frozen=True)
 class FileInput:
+    """The files of a source."""
+
     name: str
     source: Source
     deliveries: Mapping[str, Delivery]
-    """By batch."""
+    """The delivery of each batch that is read."""
     days: Mapping[str, date]
 
     @property
     def fingerprint(self) -> str:
-        """With the path, since another day's or folder's files can look alike."""
+        """Covers the path too, since another day's or folder's files can look alike."""
         described = [(delivery.pattern, delivery.fingerprint) for delivery in self.deliveries.values()]
         return hashlib.sha256(ascii(described).encode()).hexdigest()[:24]
 
@@ -42,25 +45,39 @@ class FileInput:
 
 @dataclass(frozen=True)
 class TableInput:
+    """A table that a pipeline writes, or some batches or partitions of it."""
+
     name: str
-    path: str
-    state: TableState
-    description: Description
+    snapshot: Snapshot
     batches: Collection[str] | None = None
-    """None: all, as for `folders`."""
+    """The batches that are read; None for all."""
     folders: Collection[str] | None = None
+    """The partitions that are read; None for all."""
+
+    @property
+    def path(self) -> str:
+        return self.snapshot.path
+
+    @property
+    def state(self) -> TableState:
+        return self.snapshot.state
+
+    @property
+    def description(self) -> Description:
+        assert self.state.description
+        return self.state.description
 
     @property
     def fingerprint(self) -> str:
         return self.state.fingerprint
 
-    @property
+    @cached_property
     def files(self) -> list[DataFile]:
+        holding = None if self.batches is None else set.union(*self.snapshot.files_of(self.batches))
         return [
             file
-            for file in self.state.files
-            if (self.folders is None or file.folder in self.folders)
-            and (self.batches is None or any(batch in self.batches for batch in file.batches))
+            for file in self.snapshot.files
+            if (self.folders is None or file.folder in self.folders) and (holding is None or file in holding)
         ]
 
     @property
@@ -69,34 +86,37 @@ class TableInput:
 
     @property
     def row_count(self) -> int:
-        """As committed."""
+        """The rows that are read, as the commits counted them."""
         if self.batches is None:
             return sum(file.rows for file in self.files)
         return sum(writer.batches[key].rows for writer in self.state.writers.values() for key in self.batches)
 
     def has_changed(self, pipeline: Pipeline) -> bool:
-        """Files never change, so a later commit matters only if it has removed one of these."""
-        journal = Journal(self.path)
-        if self.description.format != "parquet" or not journal.has_moved(self.state):
-            return False
-        # Spark reads a bucketed table by its folder, new files included.
-        return bool(self.description.layout.buckets) or not set(self.files) <= set(journal.open().files)
+        return self.snapshot.has_changed_under(self.files)
 
 
 @dataclass(frozen=True)
-class DeltaInput:
+class SnapshotInput:
+    """Another job's table, in a format with a log, at one version."""
+
     name: str
-    path: str
-    version: int
-    fingerprint: str
-    byte_count: int
-    columns: Mapping[str, str] = field(default_factory=dict)
+    snapshot: Snapshot
+    columns: Mapping[str, str]
+    """Those that the source declares; empty for all."""
+
+    @property
+    def fingerprint(self) -> str:
+        return self.snapshot.commit_id
+
+    @property
+    def byte_count(self) -> int:
+        return sum(file.bytes for file in self.snapshot.files)
 
     def has_changed(self, pipeline: Pipeline) -> bool:
         return False
 
 
-Input = FileInput | TableInput | DeltaInput
+Input = FileInput | TableInput | SnapshotInput
 
 
 def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
@@ -104,12 +124,12 @@ def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
     source = pipeline.sources.get(name)
     if source is None or source.format == "table":
         return table_input(name, path)
-    if source.format == "delta":
-        if (delta := DeltaSnapshot.at(path)) is None:
-            raise MissingInputError(f"Source {name}: {path} is not a Delta table. Check the path.")
-        return DeltaInput(
-            name, path, delta.version, delta.fingerprint, sum(file.bytes for file in delta.files), source.columns
-        )
+    if source.is_snapshot:
+        if not (snapshot := FORMATS[source.format].open(path, False)).exists:
+            raise MissingInputError(
+                f"Source {name}: {path} is not a {source.format.title()} table. Check the path.", code="missing_input"
+            )
+        return SnapshotInput(name, snapshot, source.columns)
     delivery = find_delivery(pipeline, name, day)
     if not delivery.present:
         raise missing_delivery(name, delivery)
@@ -117,14 +137,17 @@ def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
 
 
 def table_input(name: str, path: str) -> TableInput:
-    state = Journal(path).open()
-    if state.description is None:
-        raise MissingInputError(f"No pipeline has written the table {path} yet. Run the step that writes it first.")
-    return TableInput(name, path, state, state.description)
+    snapshot = open_table(path)
+    if not (snapshot.state.description and snapshot.exists):
+        raise MissingInputError(
+            f"No pipeline has written the table {path} yet. Run the step that writes it first.", code="missing_input"
+        )
+    return TableInput(name, snapshot)
 
 
 def missing_delivery(name: str, delivery: Delivery) -> MissingInputError:
     return MissingInputError(
         f"Source {name}: no file matches {delivery.pattern}. Check the path and the day. "
-        "If a delivery may be absent, say optional: true; an empty file clears a batch."
+        "If a delivery may be absent, say optional: true; an empty file clears a batch.",
+        code="missing_input",
     )

@@ -1,46 +1,45 @@
 """Whether this step may write to the table that it finds."""
 
 from layoutflow.errors import TableError
-from layoutflow.formats.delta.log import OWNER_PROPERTY
-from layoutflow.model.locations import is_hidden
+from layoutflow.formats.snapshot import first_data_file
 from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.plan.change import Change
 from layoutflow.plan.definition import PERIOD_KEY, REBUILD_ADVICE, require_compatible
+from layoutflow.stores.registry import storage_for
 
 
 def require_ownership(change: Change) -> None:
     target = change.target
-    for folder in (target.path, target.path + REJECTS_SUFFIX):
-        # If the journal has moved, the files may be those of a rival's first commit, and this plan will lose anyway.
-        if (name := _foreign_file(change, folder)) and not target.journal.has_moved(target.state):
+    rejects = target.path + REJECTS_SUFFIX
+    for folder, name in (
+        (target.path, target.foreign_file(change.writer_name)),
+        (rejects, None if target.state.description or target.exists else first_data_file(rejects)),
+    ):
+        # After a later commit, the files may be those of a rival's first one, and this plan will lose anyway.
+        if name and (target.exists or not target.has_moved()):
             raise TableError(
                 f"{folder} holds files that layoutflow did not write, such as {name}. "
-                "Move them, or name the table differently."
+                "Move them, or name the table differently.",
+                code="foreign_files",
             )
     for name, other in target.state.writers.items():
         if name != change.writer_name and not scopes_are_disjoint(other.scope, change.table.scope):
             raise TableError(
                 f"{target.path} belongs to {name}. Only merges with disjoint scopes can share a table; "
-                "name this one differently."
+                "name this one differently.",
+                code="table_taken",
             )
-
-
-def _foreign_file(change: Change, folder: str) -> str | None:
-    target = change.target
-    if target.state.description or (target.delta and OWNER_PROPERTY in target.delta.properties):
-        return None
-    names = (file.path[len(folder) + 1 :] for file in target.journal.storage.walk(folder))
-    found = next((name for name in names if target.delta or not is_hidden(name)), None)
-    is_own_first_commit = change.table.format == "delta" and not target.delta and target.journal.has_claim()
-    return None if is_own_first_commit else found
 
 
 def require_folder(change: Change) -> None:
     target = change.target
-    is_gone = target.state.files and not target.journal.storage.is_folder(target.path)
-    if is_gone and not change.replaces_all and not target.journal.has_moved(target.state):
-        raise TableError(f"{target.path} was deleted. Restore it, or run with --rebuild. {afresh_advice(change)}")
+    is_gone = target.files and not storage_for(target.path).is_folder(target.path)
+    if is_gone and not change.replaces_all and not target.has_moved():
+        raise TableError(
+            f"{target.path} was deleted. Restore it, or run with --rebuild. {afresh_advice(change)}",
+            code="damaged_table",
+        )
 
 
 def require_same_definition(change: Change, rebuild: bool) -> None:
@@ -50,22 +49,26 @@ def require_same_definition(change: Change, rebuild: bool) -> None:
     if stored.format != table.format:
         raise TableError(
             f"{path} is stored as {stored.format}. Give the {table.format} table a new name, "
-            "and delete the old one when done."
+            "and delete the old one when done.",
+            code="definition_changed",
         )
     was, now = change.previous.definition.get(PERIOD_KEY), change.definition.get(PERIOD_KEY)
     if was and now and was != now:
         # Even a rebuild looks for one delivery for each batch, and would miss or repeat the others.
         raise TableError(
             f"{path} holds a batch for each {was}, and the path of {table.input[0]} now changes each {now}. "
-            f"Undo the change, or backfill a new table. {afresh_advice(change)}"
+            f"Undo the change, or backfill a new table. {afresh_advice(change)}",
+            code="definition_changed",
         )
-    if rebuild or stored.mode == table.write_mode == "replace":
+    if rebuild or (stored.is_replaced_whole and table.write_mode == "replace"):
         return
     if change.writer_name in change.target.state.writers:
         require_compatible(path, change.previous.definition, change.definition)
     elif stored.layout.partition_by != table.layout.partition_by:
-        raise TableError(f"{path} is partitioned by {list(stored.layout.partition_by)}. {REBUILD_ADVICE}")
+        raise TableError(
+            f"{path} is partitioned by {list(stored.layout.partition_by)}. {REBUILD_ADVICE}", code="definition_changed"
+        )
 
 
 def afresh_advice(change: Change) -> str:
-    return f"To start afresh, delete the table, its rejects table and {change.target.journal.folder}."
+    return f"To start afresh, delete the table, its rejects table and {change.target.private_folder}."

@@ -14,7 +14,7 @@ def plan_partitions(change: Change) -> Change:
     assert isinstance(main, TableInput)
     partition_by = main.description.layout.partition_by
     if problem := partition_problem(change.table, partition_by):
-        raise PipelineError(f"tables.{change.step}: {problem}")
+        raise PipelineError(f"tables.{change.step}: {problem}", code="invalid_pipeline")
     folders = _changed_folders(change, main)
     if folders is None:
         return replace(change, replaces_all=True)
@@ -22,12 +22,14 @@ def plan_partitions(change: Change) -> Change:
     if not partitions:
         raise change.nothing("no partition of its input has changed")
     if len(change.table.layout.partition_by) < len(partition_by):
-        folders = {file.folder for file in main.state.files if change.partition_of(file.folder) in partitions} | folders
+        folders = {
+            file.folder for file in main.snapshot.files if change.partition_of(file.folder) in partitions
+        } | folders
     return replace(change, inputs={**change.inputs, main.name: replace(main, folders=folders)}, partitions=partitions)
 
 
 def _changed_folders(change: Change, main: TableInput) -> set[str] | None:
-    """Of the input. None where any partition of this table may be out of date."""
+    """The input's partitions that changed since the last run. None where all of this table may be out of date."""
     consumed = change.previous.consumed
     table_id, _, version = consumed.get(main.name, ":0").partition(":")
     is_same_history = table_id == main.description.table_id and int(version) <= main.state.data_version

@@ -1,6 +1,6 @@
 """Which stored files a change replaces."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from layoutflow.layout.data_file import DataFile
@@ -11,35 +11,41 @@ from layoutflow.plan.change import Change
 @dataclass(frozen=True)
 class Replacement:
     dropped: list[DataFile]
-    carried: list[DataFile]
-    """Rewritten together with the new rows, less those of the batches that are written anew."""
+    """Files all of whose rows are replaced."""
+    rewritten: list[DataFile]
+    """Files whose rows we write again along with the new ones, less those of the batches that are replaced."""
+    trimmed: list[DataFile]
+    """Files that lose some rows, where only the format's own writer can take them out."""
     changed_folders: set[str]
 
     @property
     def removed(self) -> list[DataFile]:
-        return self.dropped + self.carried
+        return self.dropped + self.rewritten
 
 
-def plan_replacement(change: Change, new_folders: Collection[str], has_new_columns: bool) -> Replacement:
-    files, layout = change.target.files, change.table.layout
+def plan_replacement(change: Change, new_folders: Collection[str], columns: Mapping[str, str]) -> Replacement:
+    target, layout, stored = change.target, change.table.layout, change.target.state.description
+    shared: set[DataFile] = set()
     if change.replaces_all:
-        stale = dropped = set(files)
+        dropped = set(target.files)
     elif change.partitions is not None:
-        stale = dropped = {file for file in files if change.partition_of(file.folder) in change.partitions}
+        dropped = {file for file in target.files if change.partition_of(file.folder) in change.partitions}
     else:
-        stale = {file for file in files if any(batch in change.batches for batch in file.batches)}
-        dropped = {file for file in stale if all(batch in change.batches for batch in file.batches)}
-    written_folders = {*new_folders, *(file.folder for file in stale - dropped)}
-    target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
-    # Polars and DuckDB refuse, by default, a folder whose files differ in columns.
-    rewrites_all = has_new_columns and change.table.format == "parquet"
-
-    def is_carried(file: DataFile) -> bool:
-        is_folded = not layout.distribute and file.folder in written_folders and target.is_small(file)
-        return file not in dropped and (file in stale or is_folded or rewrites_all)
-
+        dropped, shared = target.files_of(change.batches)
+    rewritten = set(shared) if target.can_carry(shared, columns) else set()
+    if target.folds_in_commit:
+        written_folders = {*new_folders, *(file.folder for file in shared)}
+        size = FileTarget(layout.target_file_size, layout.max_rows_per_file)
+        # Polars and DuckDB refuse, by default, a folder whose files differ in columns.
+        has_new_columns = stored is not None and len(columns) > len(stored.columns)
+        rewritten |= {
+            file
+            for file in target.files
+            if has_new_columns or (not layout.distribute and file.folder in written_folders and size.is_small(file))
+        } - dropped
     return Replacement(
-        dropped=[file for file in files if file in dropped],
-        carried=[file for file in files if is_carried(file)],
-        changed_folders={*new_folders, *(file.folder for file in stale)},
+        dropped=[file for file in target.files if file in dropped],
+        rewritten=[file for file in target.files if file in rewritten],
+        trimmed=list(shared - rewritten),
+        changed_folders={*new_folders, *(file.folder for file in dropped | shared)},
     )

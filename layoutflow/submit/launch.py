@@ -7,11 +7,9 @@ from datetime import date
 
 from layoutflow.audit.receipts import write_receipt
 from layoutflow.formats.registration import registration_of
-from layoutflow.model.periods import last_finished_day
-from layoutflow.model.pipeline import Compaction, Pipeline
+from layoutflow.model.pipeline import Pipeline
 from layoutflow.plan.change import NothingToDo
-from layoutflow.plan.compaction import plan_compaction
-from layoutflow.plan.step import plan_change
+from layoutflow.plan.step import plan_step
 from layoutflow.results import AuditResult, RunReport
 from layoutflow.submit.connections import connected
 from layoutflow.submit.job import Event, Job, JobOutput
@@ -26,7 +24,7 @@ def run_pipeline(
     on_event: Callable[[Event], None] | None = None,
 ) -> list[AuditResult]:
     """Writes and audits every table in one Spark session. `days` defaults to the last finished day."""
-    days = days or last_finished_day(pipeline.timezone)
+    days = days or pipeline.batch_period.last_finished(pipeline.timezone)
     job = Job(
         pipeline=pipeline,
         steps=tuple(pipeline.steps),
@@ -70,12 +68,9 @@ def submit(job: Job, on_event: Callable[[Event], None] | None = None) -> list[Ev
 def settle_without_spark(job: Job) -> RunReport | None:
     """The report of a one-step, one-day job that has nothing to do; None if it has work."""
     (step,), (day,) = job.steps, job.days
-    declared, path = job.pipeline.step(step), job.pipeline.path_of(step)
+    path = job.pipeline.path_of(step)
     try:
-        if isinstance(declared, Compaction):
-            plan_compaction(path, declared)
-        else:
-            plan_change(job.pipeline, step, day, job.rebuild)
+        plan_step(job.pipeline, step, day, job.rebuild)
     except NothingToDo as nothing:
         if (registration := registration_of(job.pipeline, step)) and registration.unregistered_state():
             return None

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import psutil
 
-from layoutflow.formats.delta.log import is_delta
+from layoutflow.formats.registry import FORMATS, format_at
 from layoutflow.model.locations import scheme_of
 from layoutflow.sizes import MIB
 from layoutflow.stores.s3_settings import s3_endpoint, s3_place, s3_region
@@ -30,14 +30,6 @@ COMET = {
     "spark.memory.offHeap.enabled": "true",
     "spark.memory.offHeap.size": "4g",
 }
-DELTA = {
-    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-    # Delta's parser drops the arguments of a query, which this binds after parsing instead.
-    "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
-    "spark.databricks.delta.snapshotPartitions": "2",
-}
-
 # Hadoop's own list ends with the instance's role, and misses the profiles and web identities that Python finds.
 _S3_KEY_SOURCES = (
     "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
@@ -79,17 +71,20 @@ def remote_driver_conf() -> dict[str, str]:
 
 def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
     """The packages that the job's formats and stores need, and their settings."""
-    pipeline, packages = job.pipeline, []
+    pipeline = job.pipeline
+    packages: list[str] = []
     conf: dict[str, str] = {}
     names = {
         name for step in job.steps for name in (step, *(pipeline.tables[step].reads if step in pipeline.tables else ()))
     }
-    declared = {part.format for name, part in pipeline.sources.items() if name in names}
+    declared: set[str] = {part.format for name, part in pipeline.sources.items() if name in names}
     declared |= {part.format for name, part in pipeline.tables.items() if name in names}
     tables = [name for name in names if name not in pipeline.sources or pipeline.sources[name].format == "table"]
-    if "delta" in declared or any(is_delta(pipeline.path_of(name)) for name in tables):
-        packages.append(jars.DELTA)
-        conf |= DELTA
+    declared |= {format_at(pipeline.path_of(name)).name for name in tables}
+    for table_format in FORMATS.values():
+        if table_format.name in declared:
+            packages += table_format.packages
+            conf |= table_format.spark_conf
     if job.spark.comet:
         packages.append(jars.COMET)
         conf |= COMET

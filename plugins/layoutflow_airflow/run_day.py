@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from zoneinfo import ZoneInfo
 
 from layoutflow.errors import PipelineError
-from layoutflow.model.periods import last_finished_day
+from layoutflow.model.periods import DAY
 
 if TYPE_CHECKING:
     from airflow.sdk.types import DagRunProtocol
@@ -31,7 +31,7 @@ def run_day(dag_run: DagRunProtocol, timezone: str = "UTC") -> date:
     if audited_days := [event.extra["day"] for event in dag_run.consumed_asset_events if "day" in event.extra]:
         return date.fromisoformat(max(map(str, audited_days)))
     if dag_run.logical_date is None:
-        return last_finished_day(timezone, dag_run.run_after)
+        return DAY.last_finished(timezone, dag_run.run_after)
     # The trigger form fills in the present as the logical date, and today is not over.
-    finished = last_finished_day(timezone, max(dag_run.run_after, dag_run.logical_date))
+    finished = DAY.last_finished(timezone, max(dag_run.run_after, dag_run.logical_date))
     return min(day_of(dag_run.logical_date, timezone), finished)

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
-from layoutflow.model.periods import last_finished_day
+from layoutflow.model.periods import DAY
 from layoutflow_airflow.run_day import day_of
 
 ONE_DAY = timedelta(days=1)
@@ -41,7 +41,7 @@ class DailyTimetable(Timetable):
         return min(self._moment(day), pendulum.datetime(day.year, day.month, day.day)).in_timezone(self.timezone)
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        return self._interval(last_finished_day(self.timezone, run_after))
+        return self._interval(DAY.last_finished(self.timezone, run_after))
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -52,7 +52,7 @@ class DailyTimetable(Timetable):
         if last_automated_data_interval:
             day = max(day, day_of(last_automated_data_interval.start, self.timezone) + ONE_DAY)
         if not restriction.catchup:
-            day = max(day, last_finished_day(self.timezone))
+            day = max(day, DAY.last_finished(self.timezone))
         if restriction.latest and day > day_of(restriction.latest, self.timezone):
             return None
         return DagRunInfo(run_after=self._moment(day + ONE_DAY, self.at), data_interval=self._interval(day))

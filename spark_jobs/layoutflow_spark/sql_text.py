@@ -29,6 +29,11 @@ def is_one_of(name: str, values: Iterable[str | None], kind: str, prefix: str = 
     return f"({' OR '.join(tests) or 'false'})"
 
 
+def in_scope(scope: Mapping[str, Collection[str]], columns: Mapping[str, str], prefix: str = "") -> str:
+    """True for the rows whose partition values are among a merge's."""
+    return " AND ".join(is_one_of(name, values, columns[name], prefix) for name, values in scope.items()) or "true"
+
+
 def in_partitions(partitions: Collection[Mapping[str, str | None]], columns: Mapping[str, str]) -> str:
     """True for exactly these partitions. Nested by column, so that thousands of them stay a shallow expression."""
     if not partitions:
@@ -53,5 +58,7 @@ def resolve_columns(frame: DataFrame, names: Iterable[str], setting: str) -> lis
     spelled = {name.lower(): name for name in frame.columns}
     for name in names:
         if name.lower() not in spelled:
-            raise PipelineError(f"{setting}: there is no column {name!r}. {nearest(name, frame.columns)}")
+            raise PipelineError(
+                f"{setting}: there is no column {name!r}. {nearest(name, frame.columns)}", code="invalid_column"
+            )
     return [spelled[name.lower()] for name in names]

@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from layoutflow.formats.delta.log import DeltaSnapshot
+from layoutflow.formats.delta.log import DeltaLog
 from layoutflow_airflow.local import AirflowClient, wait_for
 from layoutflow_airflow.local.client import FINISHED
 
@@ -100,7 +100,7 @@ def test_two_merges_into_one_delta_table_sales_and_compaction(runs, duck):
     orders = runs.scheduled("orders")
     runs.succeed(orders, runs.client.trigger("sales"), compaction := runs.client.trigger("compact_clicks"))
 
-    live = ", ".join(f"'{{table}}/{file.path}'" for file in DeltaSnapshot(f"{WAREHOUSE}/orders").files)
+    live = ", ".join(f"'{{table}}/{file.path}'" for file in DeltaLog(f"{WAREHOUSE}/orders").files)
     assert duck(f"select order_id, region, status from read_parquet([{live}])", table=f"{WAREHOUSE}/orders") == duck(
         f"select order_id, any_value(region), arg_max(status, updated_at) "
         f"from '{{changes}}/{runs.day(orders, 'orders_americas')}.jsonl' group by all",

@@ -77,7 +77,7 @@ def test_a_commit_that_missed_the_metastore_is_registered_by_the_next_run(projec
     declare(project, metastore.uri, "late", "copy: {input: ids}")
     job = Job(pipeline=project.pipeline, steps=["copy"], days=[date(2026, 1, 1)])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr("layoutflow_spark.formats.metastore.register", lambda *_: 1 / 0)
+        patch.setattr("layoutflow_spark.formats.tables.register", lambda *_: 1 / 0)
         project.run()
     assert settle_without_spark(job) is None
     assert project.run()["copy"].outcome == "unchanged"

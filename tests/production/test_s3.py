@@ -12,6 +12,7 @@ from layoutflow import audit_table
 from layoutflow.errors import SetupError, TransientError
 from layoutflow.formats import staging
 from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.records import TableState
 from layoutflow.stores.registry import storage_for
 from layoutflow.submit.environment import temporary_environment
@@ -91,7 +92,7 @@ def test_the_sweep_removes_a_silent_writers_files_and_uploads(bucket, s3_client,
     s3_client.create_multipart_upload(Bucket="tests", Key=f"{prefix}/half-written")
 
     def remaining():
-        with staging.Staging(journal, state):
+        with JournalStaging(journal, state):
             pass
         uploads = s3_client.list_multipart_uploads(Bucket="tests", Prefix=prefix).get("Uploads", ())
         return [file.path.split("/")[-2] for file in journal.storage.walk(journal.folder)], len(uploads)
@@ -153,7 +154,7 @@ def careless_server(stack):
 
 
 def test_a_server_that_ignores_conditions_is_refused_before_any_data_is_written(careless_server):
-    with pytest.raises(SetupError, match="If-None-Match"), staging.Staging(Journal("s3://bucket/t"), TableState()):
+    with pytest.raises(SetupError, match="If-None-Match"), JournalStaging(Journal("s3://bucket/t"), TableState()):
         pass
     assert set(careless_server.uploads) == {"heartbeat"}
 

@@ -120,7 +120,7 @@ def check_races(project, warehouse, kind, rival, every=1):
     def meanwhile():
         if rival == "audit":
             result = audit_table(commit.table)
-            assert result.passed or (kind == "first" and result.findings[0].code == "missing_table")
+            assert result.passed or result.findings[0].code in ("pending_commit", "missing_table" * (kind == "first"))
             return
         day = WEDNESDAY if rival == "other_day" else MONDAY
         if rival != "retry":

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from layoutflow_spark.run import steps
+from layoutflow.formats import retry
 
 
 @pytest.fixture(autouse=True)
@@ -14,4 +14,4 @@ def no_waiting_for_the_disk(monkeypatch):
 
 @pytest.fixture(autouse=True)
 def no_pause_after_a_conflict(monkeypatch):
-    monkeypatch.setattr(steps, "random", SimpleNamespace(uniform=lambda low, high: low))
+    monkeypatch.setattr(retry, "random", SimpleNamespace(uniform=lambda low, high: low))

@@ -8,8 +8,9 @@ import pytest
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats import staging
 from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.records import Record
-from layoutflow.formats.staging import ABANDONED_AFTER_SECONDS, Staging
+from layoutflow.formats.staging import ABANDONED_AFTER_SECONDS
 from layoutflow.layout.data_file import DataFile
 from layoutflow.stores.disk import LocalStorage
 from tests.safety.interference import Crash, Interference, failing
@@ -87,7 +88,7 @@ def test_a_slow_writer_is_kept_alive_by_its_heartbeat(project, monkeypatch):
     take_in(declare_chain(project), MONDAY, [(1, "a")])
     monkeypatch.setattr(staging, "HEARTBEAT_SECONDS", 0.01)
     journal = Journal(str(project.warehouse / "taken"))
-    with Staging(journal, journal.open()) as slow:
+    with JournalStaging(journal, journal.open()) as slow:
         work = project.deliver(f"{slow.path}/work.parquet", {"id": [1]})
         os.utime(f"{slow.path}/heartbeat", (0, 0))
         for _ in range(3000):
@@ -103,7 +104,7 @@ def test_a_writer_that_was_swept_while_asleep_cannot_commit(project):
     take_in(declare_chain(project), MONDAY, [(1, "a")])
     project.deliver(f"in/{TUESDAY}.csv", [(2, "a")], HEADER)
     journal = Journal(str(project.warehouse / "taken"))
-    with Staging(journal, journal.open()) as asleep:
+    with JournalStaging(journal, journal.open()) as asleep:
         let_time_pass(project)
         with failing(project.warehouse, CrashAt("open_output", "spill")):
             project.run(TUESDAY)

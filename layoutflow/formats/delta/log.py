@@ -1,109 +1,219 @@
-"""Reads a Delta table's log without a JVM."""
+"""A Delta table's log at one version: its files, its schema and its features. No JVM."""
 
 import json
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
-from layoutflow.errors import TableError
-from layoutflow.layout.data_file import BATCH_COLUMN
-from layoutflow.layout.hive_paths import NULL_VALUE, value_text
-from layoutflow.model.locations import scheme_of
+from layoutflow.errors import DataError, TableError
+from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.hive_paths import partition_folder, value_text
+from layoutflow.model import locations
+from layoutflow.model.column_types import is_partition_type, type_name
 from layoutflow.stores.registry import storage_for
 
-OWNER_PROPERTY = "layoutflow.table"
-# Features under which a file's rows and columns are not simply what its Parquet holds.
-_REWRITE_NEEDS_DELTA = ("delta.enableRowTracking", "delta.enableIcebergCompat", "delta.enableTypeWidening")
+if TYPE_CHECKING:
+    from deltalake import DeltaTable
+
+# With only these, a file is just its Parquet rows, and deltalake can commit it.
+_PLAIN_FEATURES = {
+    *("appendOnly", "invariants", "checkConstraints", "changeDataFeed", "generatedColumns"),
+    *("timestampNtz", "deletionVectors"),
+}
+_LAST_PLAIN_WRITER_VERSION = 4
+_PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
 @dataclass(frozen=True, slots=True)
-class DeltaFile:
-    path: str
-    bytes: int
-    rows: int | None
-    deleted_rows: int
-    partition: Mapping[str, str | None]
-    batch_range: tuple[str, str]
+class DeltaFile(DataFile):
+    """A live file. `rows` leaves out those that a deletion vector hides, and is 0 where the log has no count."""
+
+    partition: str = ""
+    is_counted: bool = True
+    deleted_rows: int = 0
+    batch_range: tuple[str, str] | None = None
+    """The least and greatest `_batch`, where the log states them and no row lacks one."""
 
     @property
-    def partition_name(self) -> str:
-        """From the log, since folder names are random under column mapping."""
-        return "/".join(f"{key}={NULL_VALUE if value is None else value}" for key, value in self.partition.items())
+    def folder(self) -> str:
+        """The partition as a Hive folder name, since Delta may keep a file anywhere."""
+        return self.partition
 
 
-def is_delta(path: str) -> bool:
-    return storage_for(path).is_folder(f"{path}/_delta_log")
+def commit_path(table_path: str, version: int) -> str:
+    return f"{table_path}/_delta_log/{version:020d}.json"
 
 
-class DeltaSnapshot:
-    def __init__(self, path: str) -> None:
+class DeltaLog:
+    def __init__(self, path: str, version: int | None = None) -> None:
+        self.path = path
+        self.table = self._load(version)
+        self.version: int = self.table.version()
+        metadata, protocol = self.table.metadata(), self.table.protocol()
+        self.id = str(metadata.id)
+        self.partition_by = tuple(metadata.partition_columns)
+        self.properties: Mapping[str, str] = metadata.configuration
+        self.features = frozenset(protocol.writer_features or ())
+        self._has_plain_protocol = (
+            self.features <= _PLAIN_FEATURES
+            if protocol.writer_features
+            else protocol.min_writer_version <= _LAST_PLAIN_WRITER_VERSION
+        )
+        self.fields: dict[str, Any] = {
+            field["name"]: field for field in json.loads(self.table.schema().to_json())["fields"]
+        }
+
+    @classmethod
+    def at(cls, path: str) -> "DeltaLog | None":
+        """The latest version; None if there is no table."""
+        # A first commit that is under way, or was killed, leaves a log folder without a commit.
+        names = storage_for(path).children(f"{path}/_delta_log")
+        return cls(path) if any(name[0].isdigit() and name.endswith((".json", ".parquet")) for name in names) else None
+
+    def __reduce__(self) -> tuple[type, tuple[str, int]]:
+        """A pickled plan holds only the version, and so no credentials."""
+        return DeltaLog, (self.path, self.version)
+
+    def _load(self, version: int | None) -> "DeltaTable":
         from deltalake import DeltaTable
         from deltalake.exceptions import DeltaError
 
-        self.path = path
         try:
-            self._table = DeltaTable(path, storage_options=_storage_options(path))
+            return DeltaTable(self.path, version, storage_options=storage_for(self.path).deltalake_options())
         except DeltaError as error:
-            raise TableError(f"{path}: the Delta log cannot be read: {error}") from None
-        self.version = self._table.version()
-        metadata = self._table.metadata()
-        self.fingerprint = f"{metadata.id}:{self.version}"
-        self.partition_by = tuple(metadata.partition_columns)
-        self.properties: Mapping[str, str] = metadata.configuration
-        self.files = [
-            _delta_file(action) for action in pa.table(self._table.get_add_actions(flatten=False)).to_pylist()
-        ]
-
-    @classmethod
-    def at(cls, path: str) -> "DeltaSnapshot | None":
-        from deltalake import DeltaTable
-
-        # A first commit that is under way, or was killed, leaves a log folder without a commit.
-        return cls(path) if is_delta(path) and DeltaTable.is_deltatable(path, _storage_options(path)) else None
+            raise TableError(f"{self.path}: the Delta log cannot be read: {error}", code="damaged_table") from None
 
     def transaction(self, application: str) -> int | None:
-        return self._table.transaction_version(application)
+        """The number that this application's last commit carried."""
+        return self.table.transaction_version(application)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema(self.table.schema().to_arrow())
+
+    @cached_property
+    def columns(self) -> dict[str, str]:
+        """Each column's Spark type."""
+        columns = {}
+        for field in self.schema:
+            columns[field.name] = str(field.type)
+            with suppress(ValueError):
+                columns[field.name] = type_name(field.type)
+        return columns
 
     @property
-    def column_names(self) -> list[str]:
-        return [field["name"] for field in json.loads(self._table.schema().to_json())["fields"]]
+    def has_column_mapping(self) -> bool:
+        return self.properties.get("delta.columnMapping.mode", "none") != "none"
 
-    @property
-    def is_clustered(self) -> bool:
-        return "clustering" in (self._table.protocol().writer_features or ())
-
-    @property
+    @cached_property
     def has_plain_files(self) -> bool:
-        """Whether a file can be rewritten from its Parquet content alone."""
-        return not (
-            self.properties.get("delta.columnMapping.mode", "none") != "none"
-            or any(file.deleted_rows or scheme_of(file.path) for file in self.files)
-            or any(key.startswith(_REWRITE_NEEDS_DELTA) and value == "true" for key, value in self.properties.items())
+        """Whether a file is just its Parquet rows, in a partition whose values we can spell as the log does."""
+        return (
+            self._has_plain_protocol
+            and all(is_partition_type(self.columns[name]) for name in self.partition_by)
+            and not any(locations.scheme_of(file.path) or file.partition.startswith("?") for file in self.files)
         )
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether Delta must check or compute something for each new row, or forbids removals."""
+        return (
+            any(key.startswith("delta.constraints.") for key in self.properties)
+            or self.is_set("delta.appendOnly")
+            or any(_has_rule(field) for field in self.fields.values())
+        )
 
-def _delta_file(action: Mapping[str, Any]) -> DeltaFile:
-    first, last = ((action.get(bound) or {}).get(BATCH_COLUMN) for bound in ("min", "max"))
-    return DeltaFile(
-        path=unquote(action["path"]),
-        bytes=action["size_bytes"],
-        rows=action["num_records"],
-        deleted_rows=(action.get("deletion_vector") or {}).get("cardinality") or 0,
-        partition={column: value_text(value) for column, value in (action.get("partition") or {}).items()},
-        batch_range=(str(first or "0"), str(last or "z")),
-    )
+    def is_computed(self, column: str) -> bool:
+        """Whether Delta fills this column in by itself, as a generated or identity column."""
+        return any(
+            key.startswith(("delta.generationExpression", "delta.identity")) for key in self.fields[column]["metadata"]
+        )
+
+    def is_set(self, key: str) -> bool:
+        return self.properties.get(key, "").lower() == "true"
+
+    def physical_name(self, column: str) -> str:
+        """What files and file actions call a column."""
+        metadata = self.fields[column]["metadata"] if self.has_column_mapping and column in self.fields else {}
+        return str(metadata.get(_PHYSICAL_NAME, column))
+
+    def partition_name(self, values: Mapping[str, str | None]) -> str:
+        """The Hive folder name for these values. One that no folder could have starts with a question mark."""
+        try:
+            return partition_folder(list(values), [value or None for value in values.values()])
+        except DataError:
+            return f"?{json.dumps(values)}"
+
+    @cached_property
+    def files(self) -> tuple[DeltaFile, ...]:
+        actions = pa.table(self.table.get_add_actions(flatten=False))
+        batch = self.physical_name(BATCH_COLUMN)
+
+        # Only these few are converted: the bounds of other columns can lie outside what Python's types hold.
+        def member(group: str, name: str) -> list[Any]:
+            if group not in actions.column_names or actions[group].type.get_field_index(name) < 0:
+                return [None] * len(actions)
+            values = pc.struct_field(actions[group], [name])
+            return list((values.cast(pa.string()) if pa.types.is_temporal(values.type) else values).to_pylist())
+
+        values = [map(value_text, member("partition", name)) for name in self.partition_by]
+        keys = list(zip(*values, strict=True)) if values else [()] * len(actions)
+        names = {key: self.partition_name(dict(zip(self.partition_by, key, strict=True))) for key in set(keys)}
+        described = zip(
+            *(actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")),
+            member("deletion_vector", "cardinality"),
+            *(member(group, batch) for group in ("min", "max", "null_count")),
+            keys,
+            strict=True,
+        )
+        return tuple(
+            DeltaFile(
+                unquote(path),
+                size,
+                rows - (deleted or 0) if rows else 0,
+                partition=names[key],
+                is_counted=rows is not None,
+                deleted_rows=deleted or 0,
+                batch_range=(first, last) if first and last and nulls == 0 else None,
+            )
+            for path, size, rows, deleted, first, last, nulls, key in described
+        )
+
+    def location(self, path: str) -> str:
+        """Where the file that the log calls `path` is."""
+        return locations.absolute(path) if locations.scheme_of(path) else f"{self.path}/{path}"
+
+    def rows_by_batch(self, path: str) -> Counter[str | None]:
+        """Reads one file's `_batch` column. Rows that a deletion vector hides are counted too."""
+        name, counts = self.physical_name(BATCH_COLUMN), Counter[str | None]()
+        with storage_for(self.location(path)).open(self.location(path)) as source:
+            parquet = pq.ParquetFile(source)
+            if name not in parquet.schema_arrow.names:
+                counts[None] = parquet.metadata.num_rows
+                return +counts
+            for rows in parquet.iter_batches(1 << 20, columns=[name], use_threads=False):
+                keys, numbers = pc.value_counts(rows[name]).flatten()
+                counts.update(dict(zip(keys.cast(pa.string()).to_pylist(), numbers.to_pylist(), strict=True)))
+        return counts
 
 
-def _storage_options(path: str) -> dict[str, str]:
-    if scheme_of(path) != "s3":
-        return {}
-    from layoutflow.stores.s3_settings import s3_endpoint, s3_region
+def _has_rule(field: Mapping[str, Any]) -> bool:
+    """Whatever a field states beyond its type, its comment and its mapping is a rule, known to us or not."""
+    stated = {key for key in field["metadata"] if not key.startswith(("comment", "delta.columnMapping."))}
+    return bool(stated - {"delta.typeChanges"}) or not field["nullable"] or any(_nested_rules(field["type"]))
 
-    endpoint = s3_endpoint()
-    options = (
-        {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()} if endpoint else {}
-    )
-    return options | {"AWS_REGION": s3_region()}
+
+def _nested_rules(kind: Any) -> Iterator[bool]:
+    if isinstance(kind, dict):
+        yield False in (kind.get("containsNull"), kind.get("valueContainsNull"))
+        yield from map(_has_rule, kind.get("fields", ()))
+        for part in ("elementType", "keyType", "valueType"):
+            yield from _nested_rules(kind.get(part))

@@ -14,48 +14,36 @@ from layoutflow.formats.registration import Registration
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name
-from layoutflow.plan.inputs import TableInput
-from layoutflow_spark.formats.tables import bucketed_table_ddl
 from layoutflow_spark.sql_text import string_literal
 
 PARTITIONS_PER_STATEMENT = 500
 
 
-def register(spark: SparkSession, registration: Registration, state: TableState) -> None:
-    description, path = state.description, registration.journal.table_path
-    assert description
-    with _entry(spark, registration) as entry:
-        if description.format == "delta":
-            entry.declare_delta()
-        else:
-            is_new = entry.declare(bucketed_table_ddl(entry.name, TableInput(entry.name, path, state, description)))
-            if description.layout.partition_by:
-                _update_partitions(entry, state, since=0 if is_new else registration.version)
-    registration.note(state.data_version)
-
-
 def withdraw(spark: SparkSession, registration: Registration) -> None:
     """Before a change of layout: a join that is told the old number of buckets drops rows in silence."""
     registration.note(0)
-    with _entry(spark, registration) as entry:
+    with metastore_entry(spark, registration) as entry:
         entry.drop()
 
 
-class _Entry:
+class Entry:
+    """One table's entry in a metastore."""
+
     def __init__(self, catalog: SparkSession, registration: Registration) -> None:
-        self._sql, self.path = catalog.sql, registration.journal.table_path
+        self._sql, self.path = catalog.sql, registration.table_path
         database, table = registration.database.lower(), registration.name
         self.name = f"{quote_name(database)}.{quote_name(table)}"
         metastore = catalog._jsparkSession.sharedState().externalCatalog()
         if not metastore.databaseExists(database):
             # Its folder is for tables that the metastore manages and deletes, so it must not be the warehouse.
-            folder = f"{locations.parent(registration.journal.folder)}/{database}.db"
+            folder = f"{locations.parent(locations.private_folder(self.path))}/{database}.db"
             self._sql(f"CREATE DATABASE IF NOT EXISTS {quote_name(database)} LOCATION {_location(folder)}")
         self._stored = metastore.getTable(database, table) if metastore.tableExists(database, table) else None
         if self._stored and not self._is_ours(catalog._jvm):
             raise TableError(
                 f"The metastore's {database}.{table} is not an external table at {self.path}. "
-                "Drop it, or choose another spark.metastore.database."
+                "Drop it, or choose another spark.metastore.database.",
+                code="table_taken",
             )
 
     def _is_ours(self, jvm: Any) -> bool:
@@ -74,41 +62,41 @@ class _Entry:
         self._sql(f"{ddl} TBLPROPERTIES ('{definition}' = 'definition')")
         return True
 
-    def declare_delta(self) -> None:
-        """Its own log holds the columns and partitions."""
-        if not (self._stored and self._stored.provider().contains("delta")):
+    def declare_by_log(self, provider: str) -> None:
+        """Declares a table whose own log holds its columns and partitions."""
+        if not (self._stored and self._stored.provider().contains(provider)):
             self.drop()
-            self._sql(f"CREATE TABLE IF NOT EXISTS {self.name} USING delta LOCATION {_location(self.path)}")
+            self._sql(f"CREATE TABLE IF NOT EXISTS {self.name} USING {provider} LOCATION {_location(self.path)}")
 
     def drop(self) -> None:
         """The table is external, so its files stay."""
         if self._stored:
             self._sql(f"DROP TABLE IF EXISTS {self.name}")
 
-    def alter(self, action: str, separator: str, partitions: Iterable[str]) -> None:
+    def update_partitions(self, state: TableState, since: int) -> None:
+        """Adds and drops partitions by the commits, since a listing of the table would take longer with each day."""
+        live = {file.folder for file in state.files}
+        changed = {folder for folder, version in state.folder_versions.items() if version > since} if since else live
+        added = (f"{_partition(name)} LOCATION {_location(f'{self.path}/{name}')}" for name in sorted(changed & live))
+        self._alter("ADD IF NOT EXISTS", " ", added)
+        self._alter("DROP IF EXISTS", ", ", map(_partition, sorted(changed - live)))
+
+    def _alter(self, action: str, separator: str, partitions: Iterable[str]) -> None:
         clauses = list(partitions)
         for at in range(0, len(clauses), PARTITIONS_PER_STATEMENT):
             self._sql(f"ALTER TABLE {self.name} {action} {separator.join(clauses[at : at + PARTITIONS_PER_STATEMENT])}")
 
 
-def _update_partitions(entry: _Entry, state: TableState, since: int) -> None:
-    """From the commits, since a listing of the table would take longer with each day."""
-    live = {file.folder for file in state.files}
-    changed = {folder for folder, version in state.folder_versions.items() if version > since} if since else live
-    added = (f"{_partition(name)} LOCATION {_location(f'{entry.path}/{name}')}" for name in sorted(changed & live))
-    entry.alter("ADD IF NOT EXISTS", " ", added)
-    entry.alter("DROP IF EXISTS", ", ", map(_partition, sorted(changed - live)))
-
-
 @contextmanager
-def _entry(spark: SparkSession, registration: Registration) -> Iterator[_Entry]:
+def metastore_entry(spark: SparkSession, registration: Registration) -> Iterator[Entry]:
     try:
-        yield _Entry(_catalog(spark, registration.uri), registration)
+        yield Entry(_catalog(spark, registration.uri), registration)
     except Exception as error:
         if "Unable to instantiate" not in str(error):
             raise
         raise TransientError(
-            f"The metastore at {registration.uri} does not answer. The next run registers what has been committed."
+            f"The metastore at {registration.uri} does not answer. The next run registers what has been committed.",
+            code="metastore_down",
         ) from None
 
 

@@ -1,110 +1,54 @@
-"""Reads a layoutflow table as a DataFrame, with its stored types and buckets and without a metastore."""
+"""Reads and registers a table of any format."""
 
-import hashlib
-from collections.abc import Mapping, Sequence
-from datetime import date
 from pathlib import Path
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from layoutflow.errors import SetupError, TableError
-from layoutflow.formats.delta.log import DeltaSnapshot
+from layoutflow.errors import DataError
+from layoutflow.formats.registration import Registration
 from layoutflow.layout.data_file import BATCH_COLUMN
-from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
-from layoutflow.model.column_types import quote_name, to_ddl
-from layoutflow.plan.inputs import TableInput, table_input
-from layoutflow.stores.registry import storage_for
-from layoutflow_spark.sql_text import column, in_partitions, string_literal
+from layoutflow.plan.inputs import SnapshotInput, TableInput, table_input
+from layoutflow_spark.formats.metastore import metastore_entry
+from layoutflow_spark.formats.registry import spark_format
+from layoutflow_spark.sql_text import column, is_one_of, resolve_columns
+from layoutflow_spark.transforms.chain import columns_of
 
 
 def read_table(spark: SparkSession, path: str | Path) -> DataFrame:
-    """Two tables that are bucketed alike join without a shuffle or a sort."""
+    """A pipeline's table with its stored types. Two that are bucketed alike join without a shuffle or a sort."""
     return table_frame(spark, table_input(str(path), locations.absolute(str(path))))
 
 
 def table_frame(spark: SparkSession, table: TableInput) -> DataFrame:
-    description = table.description
-    if description.format == "delta":
-        # Pinned, or each action on the frame would see the newest commit.
-        reader = spark.read.format("delta").option("versionAsOf", DeltaSnapshot(table.path).version)
-        frame = reader.load(locations.for_spark(table.path))
-    elif description.layout.buckets:
-        frame = _bucketed(spark, table)
-    else:
-        frame = parquet_frame(
-            spark, [f"{table.path}/{file.path}" for file in table.files], description.columns, table.path
-        )
-    if table.folders is not None and (description.format == "delta" or description.layout.buckets):
-        frame = frame.where(in_partitions([partition_values(folder) for folder in table.folders], description.columns))
-    if table.batches is not None:
-        frame = frame.where(F.col(BATCH_COLUMN).isin([date.fromisoformat(day) for day in table.batches]))
-    return frame.select(*map(column, description.columns))
+    """The partitions and batches of a table that a step reads."""
+    frame = spark_format(table.snapshot).read(spark, table)
+    if table.batches is None:
+        return frame
+    return frame.where(F.expr(is_one_of(BATCH_COLUMN, table.batches, table.description.columns[BATCH_COLUMN])))
 
 
-def parquet_frame(
-    spark: SparkSession, paths: Sequence[str], columns: Mapping[str, str], base: str | None = None
-) -> DataFrame:
-    """Exactly these files. Folders below `base` are partitions."""
-    if not paths:
-        return spark.range(0).select(*(F.lit(None).cast(kind).alias(name) for name, kind in columns.items()))
-    _require_readable_names(spark, paths)
-    # Spark would otherwise take brackets and braces in a path for a glob.
-    reader = spark.read.schema(to_ddl(columns)).option("__globPaths__", "false")
-    reader = (
-        reader.option("basePath", locations.for_spark(base)) if base else reader.option("recursiveFileLookup", "true")
-    )
-    return reader.parquet(*map(locations.for_spark, paths))
+def snapshot_frame(spark: SparkSession, source: SnapshotInput) -> DataFrame:
+    """Another job's table, with the columns that the source declares."""
+    frame = spark_format(source.snapshot).read_snapshot(spark, source.snapshot)
+    if not source.columns:
+        return frame
+    stored = resolve_columns(frame, source.columns, f"sources.{source.name}.columns")
+    frame = frame.select(*map(column, stored)).toDF(*source.columns)
+    for name, kind in columns_of(frame).items():
+        if kind != source.columns[name]:
+            raise DataError(
+                f"Source {source.name}: {name!r} is stored as {kind}, not {source.columns[name]}. Declare that, "
+                "and cast it in clean.derive.",
+                code="mixed_types",
+            )
+    return frame
 
 
-def bucketed_table_ddl(name: str, table: TableInput) -> str:
-    """The bucket count comes from the commit: with any other, a join would drop rows in silence."""
-    layout = table.description.layout
-
-    def clause(words: str, names: Sequence[str]) -> str:
-        return f"{words} ({', '.join(map(quote_name, names))})" if names else ""
-
-    order = clause("SORTED BY", layout.row_order)
-    buckets = f"{clause('CLUSTERED BY', layout.bucket_by)} {order} INTO {layout.buckets} BUCKETS"
-    return (
-        f"CREATE TABLE IF NOT EXISTS {name} ({to_ddl(table.description.columns)}) USING parquet "
-        "OPTIONS (__globPaths__ 'false') "
-        f"{clause('PARTITIONED BY', layout.partition_by)} {buckets if layout.buckets else ''} "
-        f"LOCATION {string_literal(locations.for_spark(table.path))}"
-    )
-
-
-def _bucketed(spark: SparkSession, table: TableInput) -> DataFrame:
-    found = {file.path[len(table.path) + 1 :] for file in storage_for(table.path).walk(table.path)}
-    committed = {file.path for file in table.state.files}
-    if odd := sorted({name for name in found if not locations.is_hidden(name)} ^ committed):
-        raise TableError(
-            f"{table.path}: {odd[0]} disagrees with the table's commits, so its buckets cannot be trusted. "
-            "Run layoutflow audit on it."
-        )
-    if not committed:
-        return parquet_frame(spark, [], table.description.columns)
-    _require_readable_names(spark, [table.path, *committed])
-    spark.conf.set("spark.sql.legacy.bucketedTableScan.outputOrdering", "true")
-    name = "layoutflow_" + hashlib.sha256(f"{table.path}:{table.state.fingerprint}".encode()).hexdigest()[:20]
-    spark.sql(bucketed_table_ddl(name, table))
-    try:
-        if table.description.layout.partition_by:
-            spark.catalog.recoverPartitions(name)
-        return spark.table(name)
-    finally:
-        # An unpartitioned table's DataFrame no longer needs the catalog, which may be a shared metastore.
-        if not table.description.layout.partition_by:
-            spark.sql(f"DROP TABLE IF EXISTS {name}")
-
-
-def _require_readable_names(spark: SparkSession, paths: Sequence[str]) -> None:
-    if all(path.isascii() for path in paths) or locations.scheme_of(paths[0]):
-        return
-    encoding = spark._jvm.System.getProperty("sun.jnu.encoding")  # type: ignore[union-attr]
-    if encoding.upper() != "UTF-8":
-        raise SetupError(
-            f"This JVM reads file names as {encoding}, and would skip the table's non-ASCII partitions. "
-            "Start it with LC_ALL=C.UTF-8."
-        )
+def register(spark: SparkSession, registration: Registration) -> None:
+    """Tells the metastore of the table's latest commit."""
+    table = table_input(registration.name, registration.table_path)
+    with metastore_entry(spark, registration) as entry:
+        spark_format(table.snapshot).declare(entry, table, registration.version)
+    registration.note(table.state.data_version)

@@ -8,6 +8,7 @@ from datetime import date
 from math import ceil
 from typing import Literal, NamedTuple, Protocol
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -24,11 +25,13 @@ OPENING_COST_BYTES = 64 * KIB
 FILES_IN_FLIGHT = 16
 TASK_BYTES = 128 * MIB
 EXAMPLE_COUNT = 3
+POSITION = "_layoutflow_position"
+"""A column that rises with a row's place in its delivery: by file path, and then within the file."""
 
 
 @dataclass
 class Tally:
-    """By batch."""
+    """How many rows of each batch were read and rejected, and where the rejected ones were put."""
 
     read: Counter[str] = field(default_factory=Counter)
     rejected: Counter[str] = field(default_factory=Counter)
@@ -43,6 +46,8 @@ class Tally:
 
 
 class Rows(NamedTuple):
+    """Some rows on their way to the writer."""
+
     batch: pa.RecordBatch
     folder: str | None = None
     """Their partition, where that is settled already."""
@@ -57,7 +62,7 @@ def constant(value: object, kind: pa.DataType, length: int) -> pa.Array:
 
 
 def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """By name; a column that the batch lacks is null."""
+    """The batch in this schema. Columns are matched by name, and one that the batch lacks is null."""
     if batch.schema.equals(schema):
         return batch
     present = dict(zip(batch.schema.names, batch.columns, strict=True))
@@ -70,11 +75,16 @@ def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 @dataclass(frozen=True)
 class SourceScan:
+    """One task's share of a delivery."""
+
     task: ReadTask
     batch: str
     day: date
+    day_type: pa.DataType
     adds_batch_column: bool
     staging: str
+    first_position: int | None = None
+    """Where this task's values of POSITION start; None for no such column."""
 
     def rows(self, tally: Tally) -> Iterator[Rows]:
         name, writer = f"rejects-{uuid.uuid4().hex}.parquet", None
@@ -84,7 +94,7 @@ class SourceScan:
             if not len(rows):
                 return
             if writer is None:
-                schema = REJECT_SCHEMA.append(pa.field(BATCH_COLUMN, pa.date32()))
+                schema = REJECT_SCHEMA.append(pa.field(BATCH_COLUMN, self.day_type))
                 storage = storage_for(self.staging)
                 writer = pq.ParquetWriter(storage.inner(f"{self.staging}/{name}"), schema, storage.filesystem)
                 tally.reject_files.append((self.batch, name))
@@ -96,7 +106,10 @@ class SourceScan:
             tally.rejected[self.batch] += len(rows)
             tally.read[self.batch] += len(rows)
 
+        position = self.first_position
         for batch in self.task.read(reject):
+            if position is not None:
+                batch = batch.append_column(POSITION, pa.array(np.arange(position, position := position + len(batch))))
             tally.read[self.batch] += len(batch)
             yield Rows(self._stamped(batch) if self.adds_batch_column else batch)
         if writer is not None:
@@ -104,11 +117,13 @@ class SourceScan:
 
     def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         others = batch.select([name for name in batch.schema.names if name != BATCH_COLUMN])
-        return others.append_column(BATCH_COLUMN, constant(self.day, pa.date32(), len(batch)))
+        return others.append_column(BATCH_COLUMN, constant(self.day, self.day_type, len(batch)))
 
 
 @dataclass(frozen=True)
 class TableScan:
+    """One task's share of a table's files."""
+
     path: str
     partition_types: Mapping[str, pa.DataType] | None
     """To turn folder names back into columns. None: the rows stay in their folders."""
@@ -151,7 +166,8 @@ class TableScan:
             if file.rows and parquet.metadata.num_rows != file.rows:
                 raise TableError(
                     f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. "
-                    "Restore it, or run with --rebuild."
+                    "Restore it, or run with --rebuild.",
+                    code="damaged_table",
                 )
             groups = range(parquet.num_row_groups * index // count, parquet.num_row_groups * (index + 1) // count)
             for group in groups:
@@ -161,7 +177,7 @@ class TableScan:
                     yield self._filtered(batch, file)
 
     def _filtered(self, batch: pa.RecordBatch, file: DataFile) -> pa.RecordBatch:
-        if self.batches is None or all((day in self.batches) == self.keeps_batches for day in file.batches):
+        if self.batches is None or {key in self.batches for key in file.batches} == {self.keeps_batches}:
             return batch
-        named = pc.is_in(batch[BATCH_COLUMN], pa.array([date.fromisoformat(day) for day in self.batches], pa.date32()))
+        named = pc.is_in(batch[BATCH_COLUMN], pa.array(list(self.batches), pa.string()).cast(batch[BATCH_COLUMN].type))
         return batch.filter(named if self.keeps_batches else pc.invert(named))

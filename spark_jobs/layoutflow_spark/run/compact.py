@@ -6,11 +6,13 @@ from functools import partial
 
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.records import Record
+from layoutflow.formats.registry import open_table
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.compaction import CompactionPlan
-from layoutflow.results import Outcome, RowCounts
+from layoutflow.results import Outcome, RowCounts, WriteSummary
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
+from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.read.scans import OPENING_COST_BYTES, TableScan
 from layoutflow_spark.run.file_survey import survey
 from layoutflow_spark.write.for_table import spec_for
@@ -22,11 +24,13 @@ from layoutflow_spark.write.spill import Spill, spill_scan
 def compact(engine: Engine, plan: CompactionPlan) -> Outcome:
     table = plan.table
     if plan.needs_optimize:
-        from layoutflow_spark.formats.delta.optimize import optimize
-
-        return optimize(engine, table, plan.layout, plan.partitions)
+        engine.progress(f"optimizing {len(plan.files):,} file(s)")
+        spark_format(table).optimize(engine, table, plan.layout, plan.partitions)
+        after = open_table(table.path)
+        files = ([file for file in each.files if file.folder in plan.partitions] for each in (table, after))
+        return Outcome(version=after.state.version, write=WriteSummary.between(*files))
     try:
-        with Staging(table.journal, table.state) as staging:
+        with table.staging() as staging:
             return _rewrite(engine, plan, staging)
     except FileNotFoundError as error:
         raise ConflictError(f"Another job removed a file of {table.path}.") from error
@@ -36,12 +40,11 @@ def _rewrite(engine: Engine, plan: CompactionPlan, staging: Staging) -> Outcome:
     table, own = plan.table, plan.table.state.description
     workers = engine.workers(sum(file.bytes + OPENING_COST_BYTES // 4 for file in plan.files))
     spec = replace(
-        spec_for(plan.layout, own.columns if own else {}, staging.path, own),
+        spec_for(plan.layout, own.columns if own else {}, staging.path, table, own),
         has_checksum=True,
-        has_delta_statistics=bool(table.delta),
     )
     spec, files = replace(spec, partition_limit=len(plan.files), file_limit=10 * spec.file_limit), plan.files
-    if own is None:
+    if own is None or table.schema is not None:
         spec, files = survey(table.path, files, spec, workers)
         spec = replace(spec, row_order=spec.row_order or observed_order(table.path, files, spec))
     scans = TableScan(table.path, None, int96_unit=spec.style.int96_unit or "us").over(files, workers.parallelism)
@@ -66,12 +69,6 @@ def _rewrite(engine: Engine, plan: CompactionPlan, staging: Staging) -> Outcome:
     record = Record(
         staging=staging.name, add=tuple(done.file for done in staged), remove=tuple(file.path for file in files)
     )
-    if table.delta:
-        from layoutflow_spark.formats.delta.commit import publish_compaction
-
-        state = publish_compaction(engine, table, staging, record, staged)
-    else:
-        state = staging.commit(record)
-    removed = {"removed_files": len(files), "removed_bytes": sum(file.bytes for file in files)}
+    state = staging.commit(record, {done.file.path: done.statistics for done in staged})
     rows = RowCounts(read=row_count, kept=row_count, written=row_count)
-    return Outcome(version=state.version, rows=rows, write=write.summary(staged).model_copy(update=removed))
+    return Outcome(version=state.version, rows=rows, write=write.summary(staged).in_place_of(files))

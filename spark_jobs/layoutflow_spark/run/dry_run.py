@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import date
 
-from layoutflow.formats.table_view import open_table
+from layoutflow.formats.registry import open_table
 from layoutflow.model import locations
+from layoutflow.model.format_features import PLAIN_FORMAT
 from layoutflow.plan.change import Change
 from layoutflow.plan.step import plan_change
 from layoutflow.submit.job import Job
@@ -25,7 +26,7 @@ class DryRun:
         real_inputs = {real: moved for real, moved in self._moved.items() if real != path}
         change = plan_change(pipeline, step, day, job.rebuild, real_inputs | own if reads_scratch else real_inputs)
         self._moved |= own
-        table = change.table.model_copy(update={"format": "parquet"})
+        table = change.table.model_copy(update={"format": PLAIN_FORMAT})
         return replace(change, table=table, target=open_table(own[path]), replaces_all=True, is_forecast=True)
 
     @staticmethod

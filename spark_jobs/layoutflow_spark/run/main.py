@@ -80,13 +80,13 @@ def _registering(engine: Engine, job: Job, step: str) -> Iterator[None]:
     if job.dry_run or not (registration := registration_of(job.pipeline, step)):
         yield
         return
-    from layoutflow_spark.formats import metastore
+    from layoutflow_spark.formats import metastore, tables
 
     if job.rebuild and registration.has_other_layout_than(job.pipeline.tables[step]):
         metastore.withdraw(engine.spark, registration)
     yield
-    if state := registration.unregistered_state():
-        metastore.register(engine.spark, registration, state)
+    if registration.unregistered_state():
+        tables.register(engine.spark, registration)
 
 
 @contextmanager

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, NamedTuple
 import pyarrow as pa
 
 from layoutflow.errors import DataError
-from layoutflow.plan.inputs import DeltaInput, FileInput, TableInput
+from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
 from layoutflow.stores.s3_settings import s3_environment
 from layoutflow_spark.read.scans import Rows
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.tasks import errors_from_executors, on_executor
 from layoutflow_spark.write.bucketed import can_hash
-from layoutflow_spark.write.for_table import spec_for, table_columns
+from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.spec import WriteSpec
 from layoutflow_spark.write.spill import Spill, spill_rows, spill_scan
 
@@ -26,6 +26,8 @@ COLLECTED_ROWS = 200_000
 
 
 class NewRows(NamedTuple):
+    """A change's rows, spilled, with their columns and the plan of the query that made them."""
+
     columns: Mapping[str, str]
     spec: WriteSpec
     spill: Spill
@@ -42,7 +44,8 @@ def account(inputs: StepInputs, represented: int, kept: int, written: int) -> Ro
     if represented > taken or (represented < taken and not can_filter):
         raise DataError(
             f"{taken:,} rows went in and {represented:,} came out, which this step cannot explain. Nothing was "
-            "published. Audit its input; and for an expression that multiplies rows, such as explode, use sql."
+            "published. Audit its input; and for an expression that multiplies rows, such as explode, use sql.",
+            code="rows_unaccounted",
         )
     return RowCounts(
         read=read,
@@ -59,12 +62,12 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
     if isinstance(main, FileInput) and not inputs.columns(main):
         if not (stored := change.target.state.description):
             raise change.nothing(f"{main.name} is empty, and declares no columns")
-        return NewRows(stored.columns, spec_for(change.table.layout, stored.columns, staging, change.table), Spill())
-    is_delta = isinstance(main, DeltaInput) or (isinstance(main, TableInput) and main.description.format == "delta")
-    if not (change.table.has_transform or change.table.layout.distribute or is_delta):
-        assert not isinstance(main, DeltaInput)
-        columns = table_columns(change, inputs.columns(main), drops_batch=not change.table.takes_batches)
-        spec = spec_for(change.table.layout, columns, staging, change.table)
+        return NewRows(stored.columns, change_spec(change, stored.columns, staging), Spill())
+    is_scanned = isinstance(main, FileInput) or (isinstance(main, TableInput) and main.snapshot.is_read_by_file)
+    if is_scanned and not (change.table.has_transform or change.table.layout.distribute):
+        assert not isinstance(main, SnapshotInput)
+        columns = table_columns(change, inputs.columns(main), drops_batch=not change.stamps_batches)
+        spec = change_spec(change, columns, staging)
         if all(can_hash(spec.schema.field(name).type) for name in spec.bucket_by):
             spills = inputs.workers(main).map(partial(spill_scan, spec), inputs.scans(main))
             inputs.count(main, (spill.tally for spill in spills))
@@ -80,7 +83,7 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     frames = {name: inputs.frame(read) for name, read in change.inputs.items()}
     frame = transform(inputs.engine.spark, change, frames)
     columns = table_columns(change, columns_of(frame))
-    spec = spec_for(table.layout, columns, staging, table)
+    spec = change_spec(change, columns, staging)
     frame = placed(frame, table.layout)
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
     if is_small and not table.can_add_rows and inputs.tally.read.total() <= COLLECTED_ROWS:

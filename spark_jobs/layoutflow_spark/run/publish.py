@@ -1,54 +1,76 @@
 """Checks staged files by the audit's rules, and commits them."""
 
-import uuid
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from layoutflow.audit.inspection import expectation_for
-from layoutflow.audit.listing import Listing
 from layoutflow.audit.rules import check, graded
 from layoutflow.errors import AuditError, ConflictError
-from layoutflow.formats.records import Batch, Description, Record, TableState, Writer
+from layoutflow.formats.listing import Listing
+from layoutflow.formats.records import Batch, Record, TableState, Writer
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile, by_folder
+from layoutflow.layout.planner import FileTarget
 from layoutflow.model import locations
 from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.plan.change import Change
 from layoutflow.plan.replacement import Replacement
 from layoutflow.results import Finding
 from layoutflow_spark.engine import Engine
+from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.read.scans import Tally
 from layoutflow_spark.write.parquet_files import StagedFile
+
+_SIZE_CODES = ("small_files", "oversized_files")
 
 
 def audit_findings(change: Change, columns: Mapping[str, str], files: Sequence[DataFile]) -> tuple[Finding, ...]:
     """What the audit would say of a table of these files."""
-    expected = expectation_for(describe(change, change.target.state, columns), None, change.table.audit)
+    expected = expectation_for(change.target, change.description(columns), None, change.table.audit)
     return graded(check(Listing(by_folder(files)), expected), change.table.audit)
 
 
 def check_before_publishing(
     change: Change, columns: Mapping[str, str], staged: Sequence[StagedFile], replacement: Replacement
 ) -> None:
-    removed = {file.path for file in replacement.removed}
-    files = [*(file for file in change.target.files if file.path not in removed), *(done.file for done in staged)]
-    if blocking := [found for found in audit_findings(change, columns, files) if found.blocking]:
-        raise AuditError(
-            "The new files would fail the audit, so nothing was published.\n" + "\n".join(map(str, blocking))
+    """Raises if the table would fail its audit after this write and the compaction that follows it."""
+    removed, new = {file.path for file in replacement.removed}, [done.file for done in staged]
+    kept = [file for file in change.target.files if file.path not in removed]
+    if change.target.folds_in_commit or change.table.layout.distribute:
+        findings = audit_findings(change, columns, [*_trimmed(change, kept, replacement), *new])
+    else:
+        layout = change.table.layout
+        target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
+        whole = audit_findings(change, columns, _folded([*_trimmed(change, kept, replacement), *new], target))
+        findings = (
+            *(found for found in whole if found.code not in _SIZE_CODES),
+            *(found for found in audit_findings(change, columns, new) if found.code in _SIZE_CODES),
         )
+    if blocking := [found for found in findings if found.blocking]:
+        raise AuditError(
+            "The new files would fail the audit, so nothing was published.\n" + "\n".join(map(str, blocking)),
+            code="audit_failed",
+        )
+
+
+def _trimmed(change: Change, files: Sequence[DataFile], replacement: Replacement) -> list[DataFile]:
+    """These files, without the rows that the format's own writer is going to take out of them."""
+    left = {file: change.target.rows_outside(file, change.batches) for file in replacement.trimmed}
+    return [replace(file, rows=left[file]) if file in left else file for file in files]
+
+
+def _folded(files: Sequence[DataFile], target: FileTarget) -> list[DataFile]:
+    """These files, with each partition's small ones joined into one."""
+    folded = [file for file in files if not target.is_small(file)]
+    for small in by_folder(filter(target.is_small, files)).values():
+        folded.append(replace(small[0], bytes=sum(file.bytes for file in small), rows=sum(file.rows for file in small)))
+    return folded
 
 
 def require_unchanged_inputs(change: Change) -> None:
     for read in change.inputs.values():
         if read.has_changed(change.pipeline):
-            raise ConflictError(f"{read.name} changed while it was being read.")
-
-
-def describe(change: Change, state: TableState, columns: Mapping[str, str]) -> Description:
-    table = change.table
-    table_id = state.description.table_id if state.description else uuid.uuid4().hex
-    return Description(
-        table_id=table_id, format=table.format, mode=table.write_mode, layout=table.layout, columns=columns
-    )
+            raise ConflictError(f"{read.name} changed while it was being read.", code="conflict")
 
 
 def reject_files(change: Change, tally: Tally) -> list[tuple[str, str]]:
@@ -60,11 +82,11 @@ def reject_files(change: Change, tally: Tally) -> list[tuple[str, str]]:
 def change_record(
     change: Change,
     staging: Staging,
-    description: Description,
+    columns: Mapping[str, str],
     rows_by_batch: Mapping[str, int],
     side_files: Collection[tuple[str, str]],
 ) -> Record:
-    """Everything but the table's files. `side_files` pairs a batch with a path."""
+    """The record of a change, but for the table's files. `side_files` pairs a batch with a path."""
     previous = change.previous
     batches = {
         key: Batch(
@@ -75,21 +97,20 @@ def change_record(
         for key, fingerprint in change.batches.items()
     }
     replaced = [batch for key, batch in previous.batches.items() if change.replaces_all or key in batches]
+    kept = {path for _, path in side_files}
     return Record(
         staging=staging.name,
-        moves_files=change.table.format == "parquet",
-        description=description,
+        description=change.description(columns),
         writer_name=change.writer_name,
         writer=Writer(
             definition=change.definition,
             scope=change.table.scope,
             consumed=change.consumed,
-            day=max(previous.day, str(change.day)),
+            day=max(previous.day, change.day_key),
             batches=batches,
-            delta_transaction=previous.delta_transaction,
         ),
         forgets_batches=change.replaces_all,
-        side_remove=tuple(path for batch in replaced for path in batch.side_files),
+        side_remove=tuple(path for batch in replaced for path in batch.side_files if path not in kept),
     )
 
 
@@ -104,20 +125,14 @@ def publish(
     side_files: Collection[tuple[str, str]],
 ) -> TableState:
     require_unchanged_inputs(change)
-    live = {file.path for file in change.target.files}
-    # Of a Delta table, also the files that other writers have removed since our last record.
-    outdated = [file.path for file in change.target.state.files if file.path not in live]
-    record = change_record(
-        change, staging, describe(change, change.target.state, columns), rows_by_batch, side_files
-    ).model_copy(
-        update={
-            "add": tuple(done.file for done in staged),
-            "remove": (*(file.path for file in replacement.removed), *outdated),
-            "changed_folders": tuple(sorted(replacement.changed_folders)),
-        }
-    )
-    if change.table.format == "parquet":
-        return staging.commit(record)
-    from layoutflow_spark.formats.delta.commit import publish_change
-
-    return publish_change(engine, change, staging, record, staged, replacement.removed)
+    files = {
+        "add": tuple(done.file for done in staged),
+        "remove": tuple(file.path for file in replacement.removed),
+        "changed_folders": tuple(sorted(replacement.changed_folders)),
+    }
+    record = change_record(change, staging, columns, rows_by_batch, side_files).model_copy(update=files)
+    target = change.target
+    is_plain = target.takes_files(columns, change.table.layout.partition_by) and target.can_rewrite(replacement.removed)
+    if is_plain and not replacement.trimmed:
+        return staging.commit(record, {done.file.path: done.statistics for done in staged})
+    return spark_format(target).write_rows(engine, change, staging, record, replacement)

@@ -1,5 +1,6 @@
 """Opens a step's inputs, as Arrow scans or as DataFrames, and keeps count of what was read and rejected."""
 
+import re
 from collections.abc import Iterable, Sequence
 from datetime import date
 from functools import partial, reduce
@@ -14,7 +15,7 @@ from layoutflow.plan.inputs import FileInput, Input, TableInput
 from layoutflow.results import Finding
 from layoutflow.sizes import MIB, format_size
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.read.scans import OPENING_COST_BYTES, Scan, SourceScan, TableScan, Tally
+from layoutflow_spark.read.scans import OPENING_COST_BYTES, POSITION, Scan, SourceScan, TableScan, Tally
 from layoutflow_spark.read.sources import ReadPlan, plan_read
 from layoutflow_spark.read.staged_input import stage_scan
 from layoutflow_spark.tasks import Workers
@@ -26,10 +27,12 @@ LARGE_UNSPLITTABLE_BYTES = 256 * MIB
 
 
 class StepInputs:
+    """The inputs of one change."""
+
     def __init__(self, engine: Engine, change: Change, staging: str) -> None:
         self.engine, self.change, self._staging = engine, change, staging
         self.tally = Tally()
-        """Of the main input, and the rejected rows of the others."""
+        """The rows read and rejected of the main input, and the rows rejected of the others."""
         self.findings: list[Finding] = []
         self._plans: dict[str, dict[str, ReadPlan]] = {}
 
@@ -49,9 +52,10 @@ class StepInputs:
                 if columns.setdefault(name, kind) != kind:
                     raise DataError(
                         f"Source {read.name}: {name!r} is {kind} on {key}, but {columns[name]} before. "
-                        "Declare its type in columns."
+                        "Declare its type in columns.",
+                        code="mixed_types",
                     )
-        return columns | ({BATCH_COLUMN: "date"} if columns and self._stamps(read) else {})
+        return columns | ({BATCH_COLUMN: self.change.period.column_type} if columns and self._stamps(read) else {})
 
     def scans(self, read: FileInput | TableInput) -> Sequence[Scan]:
         if isinstance(read, TableInput):
@@ -62,20 +66,19 @@ class StepInputs:
     def frame(self, read: Input) -> "DataFrame":
         from pyspark.sql import functions as F
 
-        from layoutflow_spark.formats.delta.source import delta_frame
-        from layoutflow_spark.formats.tables import table_frame
+        from layoutflow_spark.formats.tables import snapshot_frame, table_frame
 
         if isinstance(read, FileInput):
             return self._source_frame(read)
         if isinstance(read, TableInput):
             frame = table_frame(self.engine.spark, read)
         else:
-            frame = delta_frame(self.engine.spark, read)
+            frame = snapshot_frame(self.engine.spark, read)
         if read is self.change.main:
-            is_parquet = isinstance(read, TableInput) and read.description.format == "parquet"
-            self.tally.read[""] = read.row_count if isinstance(read, TableInput) and is_parquet else frame.count()
-            if self.change.table.takes_batches and not (isinstance(read, TableInput) and read.batches is not None):
-                frame = frame.withColumn(BATCH_COLUMN, F.lit(date.fromisoformat(max(self.change.batches))))
+            is_counted = isinstance(read, TableInput) and read.snapshot.is_read_by_file
+            self.tally.read[""] = read.row_count if isinstance(read, TableInput) and is_counted else frame.count()
+            if self.change.stamps_batches and not (isinstance(read, TableInput) and read.batches is not None):
+                frame = frame.withColumn(BATCH_COLUMN, F.lit(self.change.period.parse(max(self.change.batches))))
         return frame
 
     def count(self, read: Input, tallies: Iterable[Tally]) -> None:
@@ -96,21 +99,36 @@ class StepInputs:
                 raise DataError(
                     f"{rejected:,} of {read:,} rows of {name} were rejected; max_rejected is {allowed:g}. Nothing was "
                     "published. Correct them, or raise max_rejected to send them to the rejects table.\n  "
-                    + "\n  ".join(tally.examples)
+                    + "\n  ".join(tally.examples),
+                    code="too_many_rejected",
                 )
 
     def _stamps(self, read: Input) -> bool:
-        return read is self.change.main and self.change.table.takes_batches
+        return read is self.change.main and self.change.stamps_batches
+
+    def _numbers_rows(self, read: Input) -> bool:
+        """A merge applies a key's changes in file order. Code that takes `*` would see the numbers, so it gets none."""
+        table = self.change.table
+        expressions = [*table.clean.derive.values(), table.clean.where or ""] if table.clean else []
+        takes_all_columns = table.sql or table.python or any(re.search(r"[(,]\s*\*", text) for text in expressions)
+        return self.change.upserts and read is self.change.main and not takes_all_columns
 
     def _batch_of(self, key: str) -> tuple[str, date]:
         """An input without batches of its own belongs to the newest one that is being written."""
         batch = key if key in self.change.batches else max(self.change.batches)
-        return batch, date.fromisoformat(batch) if self.change.table.takes_batches else self.change.day
+        return batch, self.change.period.parse(batch) if self.change.stamps_batches else self.change.day
 
     def _source_scans(self, read: FileInput, key: str) -> list[SourceScan]:
         return [
-            SourceScan(task, *self._batch_of(key), self._stamps(read), self._staging)
-            for task in self._plans_of(read)[key].tasks
+            SourceScan(
+                task,
+                *self._batch_of(key),
+                parse_type(self.change.period.column_type),
+                self._stamps(read),
+                self._staging,
+                first_position=number << 40 if self._numbers_rows(read) else None,
+            )
+            for number, task in enumerate(self._plans_of(read)[key].tasks)
         ]
 
     def _plans_of(self, read: FileInput) -> dict[str, ReadPlan]:
@@ -136,16 +154,21 @@ class StepInputs:
         return self._plans[read.name]
 
     def _source_frame(self, read: FileInput) -> "DataFrame":
-        """Parsed once into staged Parquet, which Spark can prune, size and read again without parsing again."""
+        """A source's rows. They are parsed once into staged Parquet, which Spark can prune, size and read again."""
         from pyspark.sql import DataFrame
         from pyspark.sql import functions as F
 
-        from layoutflow_spark.formats.tables import parquet_frame
+        from layoutflow_spark.formats.parquet import parquet_frame
 
         columns, plans = self.columns(read), self._plans_of(read)
         if not columns:
-            raise DataError(f"Source {read.name} has no files to take its columns from. Declare its columns.")
-        plain = {key: plan for key, plan in plans.items() if plan.plain_parquet_rows is not None and len(plans) <= 8}
+            raise DataError(
+                f"Source {read.name} has no files to take its columns from. Declare its columns.", code="missing_column"
+            )
+        is_numbered = self._numbers_rows(read)
+        columns |= {POSITION: "bigint"} if is_numbered else {}
+        may_be_plain = len(plans) <= 8 and not is_numbered
+        plain = {key: plan for key, plan in plans.items() if may_be_plain and plan.plain_parquet_rows is not None}
         scans = [scan for key in plans.keys() - plain.keys() for scan in self._source_scans(read, key)]
         staged = self.workers(read).map(partial(stage_scan, self._staging, columns), scans)
         tallies = [tally for _, tally in staged]

@@ -1,21 +1,18 @@
 """Runs one step for one day, planning again whenever another writer comes first."""
 
 import os
-import random
 import time
-from collections.abc import Callable
 from datetime import date
 from typing import Any, Literal
 
 from layoutflow.audit.rules import finding
-from layoutflow.errors import ConflictError, TransientError
-from layoutflow.formats.staging import Staging
-from layoutflow.model.pipeline import Compaction
+from layoutflow.errors import ConflictError
+from layoutflow.formats.retry import retry_on_conflict
 from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.variables import expand_environment
 from layoutflow.plan.change import Change, NothingToDo
-from layoutflow.plan.compaction import plan_compaction
-from layoutflow.plan.step import plan_change
+from layoutflow.plan.compaction import CompactionPlan
+from layoutflow.plan.step import Plan, plan_step
 from layoutflow.results import Outcome, RunReport
 from layoutflow.sizes import MIB
 from layoutflow.submit.job import Job, is_sql_setting
@@ -23,30 +20,35 @@ from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.compact import compact
 from layoutflow_spark.run.dry_run import DryRun
 from layoutflow_spark.run.table_write import write_table
+from layoutflow_spark.run.upkeep import keep_up
 
-MAX_ATTEMPTS = 20
 SHUFFLE_PARTITION_BYTES = 16 * MIB
 """Of compressed input; adaptive execution joins partitions that turn out small."""
 
 
-def run_step(engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | None = None) -> RunReport:
-    started, declared = time.monotonic(), job.pipeline.step(step)
+def run_step(
+    engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | None = None, planned: Plan | None = None
+) -> RunReport:
+    """`planned` is a plan that the submitter has made already. It serves the first attempt."""
+    started, plans = time.monotonic(), [planned] if planned else []
 
     def attempt() -> tuple[str, Outcome]:
-        if isinstance(declared, Compaction):
-            plan = plan_compaction(job.pipeline.path_of(step), declared)
+        if dry_run and step in job.pipeline.tables:
+            change = dry_run.plan(job, step, day)
+            return change.summary, _write(engine, change, plans_only=not dry_run.is_read_later(job, step))
+        plan = plans.pop() if plans else plan_step(job.pipeline, step, day, job.rebuild and day == job.days[0])
+        if isinstance(plan, CompactionPlan):
             return "compaction", Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
-        change = (
-            dry_run.plan(job, step, day)
-            if dry_run
-            else plan_change(job.pipeline, step, day, job.rebuild and day == job.days[0])
-        )
-        return _described(change), _write(
-            engine, change, plans_only=dry_run is not None and not dry_run.is_read_later(job, step)
-        )
+        outcome = _write(engine, plan, plans_only=False)
+        if not plan.target.folds_in_commit:
+            with engine.sql_settings(_sql_settings(plan, engine.is_local)):
+                outcome = outcome.model_copy(update={"version": keep_up(engine, plan)})
+        return plan.summary, outcome
 
     try:
-        message, outcome = _until_no_conflict(engine, attempt)
+        message, outcome = retry_on_conflict(
+            attempt, on_retry=lambda conflict: engine.progress(f"conflict: {conflict} Planning again.")
+        )
     except NothingToDo as nothing:
         return nothing.report(job.token, step, day)
     findings = outcome.findings
@@ -66,40 +68,28 @@ def run_step(engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | N
     )
 
 
-def _until_no_conflict(engine: Engine, attempt: Callable[[], tuple[str, Outcome]]) -> tuple[str, Outcome]:
-    for number in range(1, MAX_ATTEMPTS + 1):
-        try:
-            return attempt()
-        except ConflictError as conflict:
-            if number == MAX_ATTEMPTS:
-                raise TransientError(f"{conflict} That happened {number} times; run fewer writers at once.") from None
-            engine.progress(f"conflict: {conflict} Planning again.")
-            time.sleep(random.uniform(0, 0.02 * number * number))
-    raise AssertionError("unreachable")
-
-
 def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:
-    target, table = change.target, change.table
-    staging = Staging(target.journal, target.state)
+    target = change.target
+    staging = target.staging()
     try:
         with engine.sql_settings(_sql_settings(change, engine.is_local)), staging:
-            if table.format == "parquet":
+            if not change.upserts:
                 return write_table(engine, change, staging, plans_only)
-            from layoutflow_spark.formats.delta.table import write_delta
+            from layoutflow_spark.run.merge import merge  # It imports pyspark, which a plain write does not need.
 
-            return write_delta(engine, change, staging)
+            return merge(engine, change, staging)
     except (ConflictError, NothingToDo):
         raise
     except Exception as error:
         # Files vanish under a reader when someone else commits; that is a conflict, whatever it looks like.
-        is_overtaken = not table.merge and target.journal.has_moved(target.state) and not staging.is_needed_by_record
+        is_overtaken = not staging.is_needed_by_record and target.has_moved()
         if is_overtaken or any(read.has_changed(change.pipeline) for read in change.inputs.values()):
-            raise ConflictError(f"{target.path} or its input changed during the run.") from error
+            raise ConflictError(f"{target.path} or its input changed during the run.", code="conflict") from error
         raise
 
 
 def _sql_settings(change: Change, is_local: bool) -> dict[str, str]:
-    settings = change.pipeline.spark.overridden_by(change.table.spark)
+    settings = change.pipeline.spark_of(change.step)
     input_bytes = sum(read.byte_count for read in change.inputs.values())
     conf = (
         {"spark.sql.shuffle.partitions": str(max(2 * (os.cpu_count() or 1), input_bytes // SHUFFLE_PARTITION_BYTES))}
@@ -110,11 +100,3 @@ def _sql_settings(change: Change, is_local: bool) -> dict[str, str]:
         conf["spark.sql.autoBroadcastJoinThreshold"] = str(settings.broadcast_threshold or -1)
     conf |= {key: expand_environment(value) for key, value in settings.conf.items() if is_sql_setting(key)}
     return conf | {"spark.sql.session.timeZone": change.pipeline.timezone}
-
-
-def _described(change: Change) -> str:
-    days = sorted(change.batches)
-    if change.table.takes_batches:
-        batches = f"batch {days[0]}" if len(days) == 1 else f"{len(days):,} batches"
-        return f"{'rebuild from' if change.replaces_all else change.table.mode} {batches}"
-    return "replace all" if change.partitions is None else f"replace {len(change.partitions):,} partition(s)"

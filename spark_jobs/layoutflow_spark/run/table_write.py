@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from layoutflow.errors import DataError, PipelineError, TableError
+from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.change import Change
 from layoutflow.plan.replacement import Replacement, plan_replacement
@@ -23,14 +23,12 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
     rows = account(inputs, spill.totals[READ_WEIGHT], spill.totals[KEPT_WEIGHT], spill.row_count)
     if strange := spill.rows_by_batch.keys() - change.batches.keys():
         raise PipelineError(
-            f"The transform changed _batch to {min(strange)}, so a rerun could not find those rows. Leave it as it is."
+            f"The transform changed _batch to {min(strange)}, so a rerun could not find those rows. Leave it as it is.",
+            code="invalid_transform",
         )
-    stored = change.target.state.description
-    replacement = plan_replacement(
-        change, spill.folders, has_new_columns=stored is not None and len(columns) > len(stored.columns)
-    )
+    replacement = plan_replacement(change, spill.folders, columns)
     _require_own_partitions(change, spill.folders, staging)
-    everything = Spill.of([spill, *_carried(engine, change, replacement, spec)])
+    everything = Spill.of([spill, *_rewritten_rows(engine, change, replacement, spec)])
     write = LayoutWrite(engine, spec, everything)
     rows = rows.model_copy(update={"carried": everything.row_count - spill.row_count})
     if change.is_forecast:
@@ -43,27 +41,18 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
     state = publish(
         engine, change, staging, columns, staged, replacement, spill.rows_by_batch, reject_files(change, inputs.tally)
     )
-    removed = {
-        "removed_files": len(replacement.removed),
-        "removed_bytes": sum(file.bytes for file in replacement.removed),
-    }
-    summary = write.summary(staged).model_copy(update=removed)
+    summary = write.summary(staged).in_place_of(replacement.removed)
     return Outcome(version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings))
 
 
-def _carried(engine: Engine, change: Change, replacement: Replacement, spec: WriteSpec) -> list[Spill]:
-    if not replacement.carried:
+def _rewritten_rows(engine: Engine, change: Change, replacement: Replacement, spec: WriteSpec) -> list[Spill]:
+    if not replacement.rewritten:
         return []
-    if change.target.delta and not change.target.delta.has_plain_files:
-        raise TableError(
-            f"{change.target.path} has deletion vectors, column mapping or row tracking, which append cannot keep. "
-            "Turn them off."
-        )
-    workers = engine.workers(sum(file.bytes for file in replacement.carried))
+    workers = engine.workers(sum(file.bytes for file in replacement.rewritten))
     scan = TableScan(
         change.target.path, None, set(change.batches) if spec.tracks_batches else None, keeps_batches=False
     )
-    scans = scan.over(sorted(replacement.carried, key=lambda file: file.path), workers.parallelism)
+    scans = scan.over(sorted(replacement.rewritten, key=lambda file: file.path), workers.parallelism)
     return workers.map(partial(spill_scan, spec), scans)
 
 
@@ -72,7 +61,8 @@ def _require_own_partitions(change: Change, folders: set[str], staging: Staging)
         for folder in folders:
             if change.partition_of(folder) not in change.partitions:
                 raise DataError(
-                    f"The transform moved rows into {folder}, which this run does not recompute. Use mode: replace."
+                    f"The transform moved rows into {folder}, which this run does not recompute. Use mode: replace.",
+                    code="invalid_transform",
                 )
     if staging.folds_case:
         kept = {file.folder for file in change.target.files}
@@ -83,5 +73,6 @@ def _require_own_partitions(change: Change, folders: set[str], staging: Staging)
                 if spelled.setdefault(prefix.casefold(), prefix) != prefix:
                     raise DataError(
                         f"{prefix} and {spelled[prefix.casefold()]} are one folder on this disk. "
-                        "Normalize the column's case in clean."
+                        "Normalize the column's case in clean.",
+                        code="bad_partition_value",
                     )

@@ -31,7 +31,7 @@ def transform(spark: SparkSession, change: Change, frames: Mapping[str, DataFram
         frame = join_all(frame, change.main, table.join, frames, change.inputs)
     if table.aggregate:
         return aggregate(frame, table.aggregate)
-    keeps_batch = table.takes_batches or (table.clean and BATCH_COLUMN in table.clean.select)
+    keeps_batch = change.stamps_batches or (table.clean and BATCH_COLUMN in table.clean.select)
     return frame if keeps_batch else frame.drop(BATCH_COLUMN)
 
 
@@ -42,10 +42,10 @@ def _custom(spark: SparkSession, change: Change, frames: Mapping[str, DataFrame]
         given = {**frames, main: frame}
         return run_sql(spark, table.sql, given, day) if table.sql else run_python(table.python or "", given)
 
-    if not table.takes_batches:
+    if not change.stamps_batches:
         return run(frames[main], change.day)
     # One batch at a time, so that the result is the same however many batches a run takes in.
-    days = [date.fromisoformat(key) for key in change.batches]
+    days = [change.period.parse(key) for key in change.batches]
     parts = [
         run(frames[main].where(F.col(BATCH_COLUMN) == day), day).withColumn(BATCH_COLUMN, F.lit(day)) for day in days
     ]
@@ -56,7 +56,10 @@ def columns_of(frame: DataFrame) -> dict[str, str]:
     visible = frame.drop(*HIDDEN_COLUMNS).schema
     for field in visible:
         if '"variant"' in field.dataType.json():
-            raise DataError(f"Column {field.name!r} is a variant, which other readers lack. Store it with to_json.")
+            raise DataError(
+                f"Column {field.name!r} is a variant, which other readers lack. Store it with to_json.",
+                code="unsupported_type",
+            )
     return to_columns(to_arrow_schema(visible))
 
 

@@ -27,9 +27,13 @@ def run_python(reference: str, frames: Mapping[str, DataFrame]) -> DataFrame:
         function = getattr(import_module(module), name)
     except (ImportError, AttributeError) as error:
         raise PipelineError(
-            f"python: {reference} cannot be loaded: {error}. Put its module beside the pipeline file."
+            f"python: {reference} cannot be loaded: {error}. Put its module beside the pipeline file.",
+            code="invalid_transform",
         ) from None
     result = function(*frames.values())
     if not isinstance(result, DataFrame):
-        raise PipelineError(f"python: {reference} returned {type(result).__name__}. It must return a DataFrame.")
+        raise PipelineError(
+            f"python: {reference} returned {type(result).__name__}. It must return a DataFrame.",
+            code="invalid_transform",
+        )
     return result

@@ -52,7 +52,8 @@ def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool
         if kind != right_kind and not join.cast_keys:
             raise PipelineError(
                 f"join: {key!r} is {kind} on the left and {right_kind} in {join.table}. That would shuffle, and can "
-                "match the wrong rows. Give both one type, or say cast_keys: true."
+                "match the wrong rows. Give both one type, or say cast_keys: true.",
+                code="invalid_transform",
             )
         right = right.withColumn(key, column(key).cast(kind)) if (key, kind) != (right_key, right_kind) else right
     if shared := sorted(
@@ -60,7 +61,8 @@ def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool
     ):
         raise PipelineError(
             f"join: both sides have {', '.join(shared)}. List the columns of {join.table} to keep in select, "
-            "or rename them."
+            "or rename them.",
+            code="invalid_transform",
         )
     if join.relationship == "many_to_one" and join.how not in ("semi", "anti"):
         _require_unique(right, keys, join)
@@ -81,5 +83,6 @@ def _require_unique(right: DataFrame, keys: list[str], join: Join) -> None:
     for *values, count in counted.where("_layoutflow_rows > 1").limit(1).coalesce(1).collect():
         raise DataError(
             f"join: {join.table} has {count:,} rows for {dict(zip(keys, map(str, values), strict=True))}, which would "
-            "multiply rows. Dedupe it, or say relationship: many_to_many."
+            "multiply rows. Dedupe it, or say relationship: many_to_many.",
+            code="repeated_key",
         )

@@ -4,16 +4,14 @@ from collections.abc import Mapping
 
 from layoutflow.errors import PipelineError, nearest
 from layoutflow.formats.records import Description
+from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.planner import FileTarget
-from layoutflow.model.column_types import to_schema
+from layoutflow.model.column_types import is_partition_type, to_schema
 from layoutflow.model.layout import Layout
-from layoutflow.model.table import Table
 from layoutflow.plan.change import Change
 from layoutflow.plan.definition import evolved_columns
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
-
-_PARTITION_TYPES = ("string", "boolean", "tinyint", "smallint", "int", "bigint", "date", "decimal")
 
 
 def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool = False) -> dict[str, str]:
@@ -26,9 +24,7 @@ def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool
         for name in getattr(layout, key):
             if name not in columns:
                 raise PipelineError(f"layout.{key}: there is no column {name!r}. {nearest(name, columns)}")
-            if "<" in columns[name] or (
-                key == "partition_by" and columns[name].partition("(")[0] not in _PARTITION_TYPES
-            ):
+            if "<" in columns[name] or (key == "partition_by" and not is_partition_type(columns[name])):
                 raise PipelineError(
                     f"layout.{key}: {name!r} is {columns[name]}. Derive a date, integer or string from it."
                 )
@@ -36,10 +32,17 @@ def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool
         raise PipelineError(
             "layout.partition_by: every column is a partition column, so files would be empty. Drop one."
         )
+    change.target.require_writable(columns, layout.partition_by, change.rebuild)
     return columns
 
 
-def spec_for(layout: Layout, columns: Mapping[str, str], staging: str, table: Table | Description | None) -> WriteSpec:
+def change_spec(change: Change, columns: Mapping[str, str], staging: str) -> WriteSpec:
+    return spec_for(change.table.layout, columns, staging, change.target, change.description(columns))
+
+
+def spec_for(
+    layout: Layout, columns: Mapping[str, str], staging: str, table: Snapshot, description: Description | None
+) -> WriteSpec:
     return WriteSpec(
         staging=staging,
         schema=to_schema(columns),
@@ -51,6 +54,6 @@ def spec_for(layout: Layout, columns: Mapping[str, str], staging: str, table: Ta
         buckets=layout.buckets,
         row_order=layout.row_order,
         style=FileStyle(layout.compression),
-        tracks_batches=table is not None and table.mode == "append",
-        has_delta_statistics=table is not None and table.format == "delta",
+        tracks_batches=description is not None and description.keeps_batches,
+        file_statistics=type(table).file_statistics,
     )

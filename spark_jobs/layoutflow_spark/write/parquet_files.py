@@ -19,7 +19,6 @@ from layoutflow.sizes import MIB
 from layoutflow.stores.registry import table_storage_for
 from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
-from layoutflow_spark.write.delta_statistics import delta_statistics
 from layoutflow_spark.write.ordering import sort_order
 from layoutflow_spark.write.spec import WriteSpec
 
@@ -57,7 +56,7 @@ class PlannedFile(NamedTuple):
 class StagedFile(NamedTuple):
     file: DataFile
     checksum: int = 0
-    delta_statistics: str | None = None
+    statistics: str | None = None
 
 
 class _Segments:
@@ -132,7 +131,7 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
         if spec.has_checksum and written.schema_arrow.equals(spec.file_schema):
             total = sum(map(checksum, written.iter_batches(16_384, use_threads=False)))
         file = DataFile(target, source.size(), row_count, tuple(sorted(map(str, days))))
-    return StagedFile(file, total, delta_statistics(footer, spec.file_schema) if spec.has_delta_statistics else None)
+    return StagedFile(file, total, spec.file_statistics(footer, spec.file_schema) if spec.file_statistics else None)
 
 
 def _encode(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], spec: WriteSpec) -> None:

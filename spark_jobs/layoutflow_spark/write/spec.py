@@ -1,19 +1,21 @@
 """What the write tasks need to know, in plain types that executors can load."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from layoutflow.layout.planner import FileTarget
+from layoutflow_spark.read.scans import POSITION
 
 SLOT_COLUMN = "_layoutflow_slot"
 """Set by Spark where it has placed the rows already: the bucket, or the task under `distribute`."""
 READ_WEIGHT, KEPT_WEIGHT = "_layoutflow_read", "_layoutflow_kept"
 """How many input rows an output row stands for, with and without duplicates."""
-HIDDEN_COLUMNS = (SLOT_COLUMN, READ_WEIGHT, KEPT_WEIGHT)
+HIDDEN_COLUMNS = (SLOT_COLUMN, POSITION, READ_WEIGHT, KEPT_WEIGHT)
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class WriteSpec:
     row_order: tuple[str, ...] = ()
     style: FileStyle = field(default_factory=FileStyle)
     tracks_batches: bool = False
-    has_delta_statistics: bool = False
+    file_statistics: Callable[[pq.FileMetaData, pa.Schema], str] | None = None
+    """Turns a new file's footer into what the table's format records of it."""
     has_checksum: bool = False
     columns_with_nan: frozenset[str] = frozenset()
 

@@ -6,46 +6,40 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from layoutflow.errors import PipelineError
+from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import NULL_VALUE, value_text
 from layoutflow.model import locations
-from layoutflow.model.column_types import parse_type
+from layoutflow.model.column_types import parse_type, quote_name
 from layoutflow.plan.change import Change
 from layoutflow.results import RowCounts
-from layoutflow_spark.formats.tables import parquet_frame
-from layoutflow_spark.read.scans import EXAMPLE_COUNT
+from layoutflow_spark.formats.interface import DELETED, Upsert
+from layoutflow_spark.formats.parquet import parquet_frame
+from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
 from layoutflow_spark.run.new_rows import account
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.sql_text import column, is_one_of, resolve_columns
+from layoutflow_spark.sql_text import column, in_scope, resolve_columns
 from layoutflow_spark.transforms.chain import columns_of, transform
 from layoutflow_spark.transforms.clean import keep_latest
-from layoutflow_spark.write.for_table import spec_for, table_columns
+from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.partitioned import require_few_partitions
 from layoutflow_spark.write.spec import READ_WEIGHT
 
-DELETED, _REASON = "_layoutflow_deleted", "_layoutflow_reason"
+_REASON, _TIED = "_layoutflow_reason", "_layoutflow_tied"
 _MARKERS = "delete-markers"
 
 
 @dataclass(frozen=True)
 class MergeRows:
-    latest: DataFrame
-    columns: Mapping[str, str]
+    upsert: Upsert
     counts: RowCounts
     side_files: list[tuple[str, str]]
-
-
-def scope_condition(change: Change, columns: Mapping[str, str], prefix: str = "") -> str:
-    return (
-        " AND ".join(is_one_of(name, values, columns[name], prefix) for name, values in change.table.scope.items())
-        or "true"
-    )
+    """The rejects and delete markers that its batches have from now on, each with its batch."""
 
 
 @contextmanager
@@ -60,8 +54,14 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
         resolve_columns(frame, settings.latest_by, "merge.latest_by"),
     )
     reasons = [F.when(column(key).isNull(), f"the key {key} is null") for key in keys]
+    reasons += [
+        F.when(column(name).isNull(), f"{name} is null, so its place among the changes is unknown")
+        for name in latest_by
+    ]
     reasons.append(
-        F.when(~F.coalesce(F.expr(scope_condition(change, columns)), F.lit(False)), "it is outside the merge's scope")
+        F.when(
+            ~F.coalesce(F.expr(in_scope(change.table.scope, columns)), F.lit(False)), "it is outside the merge's scope"
+        )
     )
     for name in change.table.layout.partition_by:
         reasons.append(
@@ -79,13 +79,19 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     try:
         good = frame.where(F.col(_REASON).isNull()).drop(_REASON)
         side_files, represented = _set_aside(inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
-        order = [*latest_by, BATCH_COLUMN, DELETED]
-        latest = keep_latest(good, keys, order).persist()
+        order = [*latest_by, BATCH_COLUMN]
+        position = [POSITION] if POSITION in good.columns else []
+        latest = keep_latest(good, keys, order + position, _TIED).persist()
         partition = F.struct(F.lit(0), *map(column, change.table.layout.partition_by))
-        ((kept, partition_count),) = latest.agg(F.count("*"), F.count_distinct(partition)).collect()
-        require_few_partitions(partition_count, spec_for(change.table.layout, columns, staging.path, change.table))
-        counts = account(inputs, represented, kept, kept)
-        yield MergeRows(_against_markers(change, latest, columns, keys, order), columns, counts, side_files)
+        totals = latest.agg(F.count("*"), F.count_distinct(partition), F.bool_or(_TIED))
+        ((kept, partition_count, is_tied),) = totals.collect()
+        if is_tied:
+            raise _tie_error(change, latest, keys, latest_by)
+        require_few_partitions(partition_count, change_spec(change, columns, staging.path))
+        markers = _stored_markers(change)
+        latest = _without_outdated(latest, [path for _, path in markers], change, columns, keys, order)
+        side_files += [(key, path) for key, path in markers if key in change.batches]
+        yield MergeRows(Upsert(latest, columns, keys, order), account(inputs, represented, kept, kept), side_files)
     finally:
         inputs.engine.spark.catalog.clearCache()
 
@@ -100,7 +106,10 @@ def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
                 spelled = None
             if spelled != value:
                 advice = f"Write it as {spelled}." if spelled else "Correct it."
-                raise PipelineError(f"merge.scope: {name} is {columns[name]}, and {value!r} is no such value. {advice}")
+                raise PipelineError(
+                    f"merge.scope: {name} is {columns[name]}, and {value!r} is no such value. {advice}",
+                    code="invalid_pipeline",
+                )
 
 
 def _set_aside(
@@ -135,7 +144,7 @@ def _set_aside(
 
 
 def _stage(frame: DataFrame, staging: Staging) -> str:
-    name, storage = f"{uuid.uuid4().hex}.parquet", staging.journal.storage
+    name, storage = f"{uuid.uuid4().hex}.parquet", staging.storage
     folder = f"{staging.path}/{name}.parts"
     frame.coalesce(1).write.parquet(locations.for_spark(folder))
     (part,) = (file.path for file in storage.walk(folder) if file.path.endswith(".parquet"))
@@ -143,19 +152,37 @@ def _stage(frame: DataFrame, staging: Staging) -> str:
     return name
 
 
-def _against_markers(
-    change: Change, latest: DataFrame, columns: Mapping[str, str], keys: list[str], order: list[str]
+def _tie_error(change: Change, latest: DataFrame, keys: list[str], latest_by: list[str]) -> DataError:
+    (example,) = latest.where(_TIED).select(F.to_json(F.struct(*map(column, [*keys, *latest_by])))).head(1)
+    return DataError(
+        f"merge: {change.main.name} has different rows for {example[0]:.200} in one batch, and nothing tells which is "
+        "the later. File order counts only for a source that is merged without sql or python. Nothing was published. "
+        "Add a sequence column to latest_by, or pick a row with clean.dedupe.",
+        code="tied_changes",
+    )
+
+
+def _stored_markers(change: Change) -> list[tuple[str, str]]:
+    """Each file of deleted keys, with its batch. A merge only upserts, so they stay until a rebuild."""
+    batches = {} if change.replaces_all else change.previous.batches
+    return [(key, path) for key, batch in batches.items() for path in batch.side_files if f"/{_MARKERS}/" in path]
+
+
+def _without_outdated(
+    latest: DataFrame, paths: list[str], change: Change, columns: Mapping[str, str], keys: list[str], order: list[str]
 ) -> DataFrame:
-    """A deleted key has no stored row to compare with, so an old delivery would bring it back but for its marker."""
-    warehouse = locations.parent(change.target.path)
-    earlier = [
-        batch for key, batch in change.previous.batches.items() if key not in change.batches and not change.replaces_all
-    ]
-    paths = [f"{warehouse}/{path}" for batch in earlier for path in batch.side_files if f"/{_MARKERS}/" in path]
+    """A deleted key has no stored row to compare with, so an older change would bring it back but for its marker."""
     if not paths:
         return latest
+    warehouse = locations.parent(change.target.path)
     markers = parquet_frame(
-        latest.sparkSession, paths, {name: columns[name] for name in [*keys, *order] if name != DELETED}
+        latest.sparkSession,
+        [f"{warehouse}/{path}" for path in paths],
+        {name: columns[name] for name in [*keys, *order]},
     )
-    markers = markers.join(latest.select(*map(column, keys)), keys, "semi").withColumn(DELETED, F.lit(True))
-    return keep_latest(latest.unionByName(markers, allowMissingColumns=True), keys, order)
+
+    def of(side: str, names: list[str]) -> Column:
+        return F.struct(*(F.col(f"{side}.{quote_name(name)}") for name in names))
+
+    is_later = (of("marker", keys) == of("row", keys)) & (of("marker", order) > of("row", order))
+    return latest.alias("row").join(markers.alias("marker"), is_later, "anti")

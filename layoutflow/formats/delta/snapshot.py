@@ -1,0 +1,198 @@
+"""A Delta table as of one version. Its log is the only truth about its files and schema."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from layoutflow.errors import TableError
+from layoutflow.formats.delta import schema_changes, version_1
+from layoutflow.formats.delta.commits import commits_since
+from layoutflow.formats.delta.history import History
+from layoutflow.formats.delta.log import DeltaFile, DeltaLog, commit_path
+from layoutflow.formats.delta.records import claim_path, is_staged, records_folder
+from layoutflow.formats.delta.staging import DeltaStaging, open_history
+from layoutflow.formats.delta.statistics import delta_statistics
+from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, read_footer
+from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first_data_file
+from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.sizes import GIB
+from layoutflow.stores.registry import storage_for
+
+
+@dataclass(frozen=True)
+class DeltaSnapshot(Snapshot):
+    log: DeltaLog | None
+    """None before the first commit, and after someone removed the log."""
+    history: History
+
+    # A stream or change feed takes every removed file for deleted rows, unless its commit changes no data at all.
+    format_name, folds_in_commit, is_read_by_file = "delta", False, False
+    file_statistics = delta_statistics
+    least_partition_bytes = GIB
+
+    @classmethod
+    def open(cls, path: str, may_write: bool) -> "DeltaSnapshot":
+        log, history = open_history(path, may_write)
+        is_pending = not may_write and any(
+            (record.side_add or record.side_remove) and is_staged(path, record) for record in history.applied
+        )
+        return cls(path, history.state, is_pending, log, history)
+
+    @property
+    def exists(self) -> bool:
+        return self.log is not None
+
+    @property
+    def version(self) -> int:
+        """The Delta version; -1 without a log."""
+        return self.log.version if self.log else -1
+
+    @property
+    def files(self) -> Sequence[DeltaFile]:
+        return self.log.files if self.log else ()
+
+    @property
+    def commit_id(self) -> str:
+        return f"{self.log and self.log.id}:{self.version}"
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        return self.log.schema if self.log else None
+
+    @property
+    def has_plain_files(self) -> bool:
+        return self.log is None or self.log.has_plain_files
+
+    @property
+    def is_clustered(self) -> bool:
+        return self.log is not None and "clustering" in self.log.features
+
+    @property
+    def written_columns(self) -> Mapping[str, str]:
+        """The columns that our last commit wrote."""
+        return self.state.description.columns if self.state.description else {}
+
+    def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
+        if (log := self.log) is None:
+            return Listing({})
+        storage = storage_for(self.path)
+        live = [file for file in log.files if is_selected(file.folder, wanted)]
+        sizes = {found.path: found.size for found in storage.walk(self.path)}
+
+        def count_rows(file: DeltaFile) -> int | None:
+            path = log.location(file.path)
+            if file.is_counted and sizes.get(path) == file.bytes:
+                return file.rows
+            footer = read_footer(storage_for(path), path)
+            return None if footer is None else int(footer.num_rows) - file.deleted_rows
+
+        partitions, unreadable = defaultdict(list), []
+        for file, rows in zip(live, storage.each(count_rows, live), strict=True):
+            unreadable += [file.path] if rows is None else []
+            partitions[file.folder].append(file if rows == file.rows else replace(file, rows=rows or 0))
+        return Listing(dict(partitions), unreadable)
+
+    def has_moved(self) -> bool:
+        return storage_for(self.path).info(commit_path(self.path, self.version + 1)) is not None
+
+    def was_redefined_since(self) -> bool:
+        """Whether a later commit has changed the schema, the properties or the protocol."""
+        latest = DeltaLog.at(self.path)
+        return latest is None or any(commit.changes_definition for commit in commits_since(latest, self.version))
+
+    def has_changed_under(self, files: Collection[DataFile]) -> bool:
+        return False  # A reader keeps to its version.
+
+    def files_of(self, batches: Collection[str]) -> BatchFiles:
+        found = BatchFiles(set(), set())
+        for file in self.files:
+            first, last = file.batch_range or ("", "~")
+            if any(first <= key <= last for key in batches):
+                assert self.log
+                held = {first} if first == last else set(self.log.rows_by_batch(file.path))
+                if not held.isdisjoint(batches):
+                    (found.whole if held <= set(batches) else found.shared).add(file)
+        return found
+
+    def rows_outside(self, file: DataFile, batches: Collection[str]) -> int:
+        assert self.log
+        counts = self.log.rows_by_batch(file.path)
+        return min(file.rows, sum(count for key, count in counts.items() if key not in batches))
+
+    def foreign_file(self, writer_name: str) -> str | None:
+        if self.state.description:
+            return None
+        if self.log:
+            is_ours = self.log.transaction(writer_name) is not None or version_1.OWNER_PROPERTY in self.log.properties
+            return None if is_ours else "_delta_log"
+        return None if storage_for(self.path).info(claim_path(self.path)) else first_data_file(self.path)
+
+    def staging(self) -> DeltaStaging:
+        return DeltaStaging(self.path, self.log, self.history)
+
+    def can_rewrite(self, files: Collection[DataFile]) -> bool:
+        paths = {file.path for file in files}
+        return self.has_plain_files and not any(file.deleted_rows and file.path in paths for file in self.files)
+
+    def takes_files(self, columns: Mapping[str, str], partition_by: Sequence[str]) -> bool:
+        return self.log is None or (
+            self.log.has_plain_files
+            and not self.log.has_rules
+            and (list(self.log.columns.items()), self.log.partition_by) == (list(columns.items()), tuple(partition_by))
+        )
+
+    def can_carry(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
+        """Not under a change feed, which would show the copied rows as deleted and inserted."""
+        return self.log is None or (
+            self.takes_files(columns, self.log.partition_by)
+            and self.can_rewrite(files)
+            and not self.log.is_set("delta.enableChangeDataFeed")
+        )
+
+    def require_writable(self, columns: Mapping[str, str], partition_by: Sequence[str], rebuild: bool) -> None:
+        if not (self.log and self.log.has_column_mapping):
+            schema_changes.require_valid_names(columns)
+        stored = self.state.description
+        if self.log is None or rebuild:
+            return
+        before, is_replaced = self.written_columns, stored is not None and stored.is_replaced_whole
+        if self.state.lost_batches:
+            # A RESTORE also undoes our own changes to the schema, which the next write makes again if it can.
+            if is_replaced:
+                return
+            before = {name: kind for name, kind in before.items() if name in self.log.columns}
+        # A table that is replaced whole may get other partitions, so it is compared with those that we last wrote.
+        partition_by = stored.layout.partition_by if stored and is_replaced else partition_by
+        schema_changes.require_as_we_left_it(self.log, before, columns, partition_by)
+
+    def require_batches(self) -> None:
+        for file in self.files:
+            # The rows without a batch may be the very ones that a deletion vector hides.
+            if self.log and not (file.batch_range or file.deleted_rows) and None in self.log.rows_by_batch(file.path):
+                raise TableError(
+                    f"{self.path} has rows whose {BATCH_COLUMN} is null, in {file.path}, so the tables that take it in "
+                    f"batch by batch would miss them. Set their {BATCH_COLUMN} to a day, or delete them.",
+                    code="rows_without_batch",
+                )
+
+
+def _is_at(path: str) -> bool:
+    storage = storage_for(path)
+    return storage.is_folder(f"{path}/_delta_log") or storage.is_folder(records_folder(path))
+
+
+DELTA = TableFormat(
+    DeltaSnapshot.format_name,
+    is_at=_is_at,
+    open=DeltaSnapshot.open,
+    packages=("io.delta:delta-spark_4.1_2.13:4.4.1",),
+    spark_conf={
+        "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+        "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+        # Delta's parser drops the arguments of a query, which this binds after parsing instead.
+        "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
+        "spark.databricks.delta.snapshotPartitions": "2",
+    },
+)

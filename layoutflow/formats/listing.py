@@ -1,0 +1,50 @@
+"""What a table really holds, as the audit sees it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.hive_paths import partition_values
+from layoutflow.stores.storage import Storage
+
+PartitionFilter = Mapping[str, Collection[str]]
+"""The values that each of some partition columns may have. Empty: every partition."""
+
+
+@dataclass
+class Listing:
+    partitions: Mapping[str, Sequence[DataFile]]
+    """The files of each partition. An unpartitioned table has the one partition ''."""
+    unreadable: Sequence[str] = ()
+    leftovers: Sequence[str] = ()
+    """Files of another job's unfinished write."""
+    schemas: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The files that have each schema."""
+    recorded: Sequence[DataFile] | None = None
+    """The files that our commits add up to, where storage can disagree with them."""
+
+    @property
+    def files(self) -> list[DataFile]:
+        return [file for files in self.partitions.values() for file in files]
+
+
+def is_selected(folder: str, wanted: PartitionFilter) -> bool:
+    """Whether the partition with this Hive folder name passes the filter."""
+    found = partition_values(folder) if wanted else {}
+    return all(found.get(column) in values for column, values in wanted.items())
+
+
+def read_footer(storage: Storage, path: str) -> pq.FileMetaData | None:
+    """The footer of a Parquet file; None for a file that is gone, empty, cut off or not Parquet."""
+    try:
+        with storage.open(path) as file:
+            return pq.read_metadata(file)
+    except (pa.ArrowInvalid, FileNotFoundError):
+        return None
+    except OSError as error:
+        if "thrift" in str(error).lower():
+            return None
+        raise

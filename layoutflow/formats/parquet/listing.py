@@ -1,0 +1,51 @@
+"""Lists a folder of Parquet files, and reads their footers."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+
+import pyarrow.parquet as pq
+
+from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, read_footer
+from layoutflow.layout.data_file import DataFile
+from layoutflow.model.locations import is_hidden
+from layoutflow.stores.registry import storage_for
+
+_STAGING = re.compile(r"(^|/)(_temporary|\.spark-staging[^/]*|\.hive-staging[^/]*|__magic[^/]*)/|\.parquet$")
+
+
+def list_parquet(path: str, wanted: PartitionFilter, trusted: Mapping[str, DataFile]) -> Listing:
+    """Reads the footer of each file, except `trusted` ones whose size is still the same."""
+    storage = storage_for(path)
+    sizes, leftovers = [], []
+    for found in storage.walk(path):
+        name = found.path[len(path) + 1 :]
+        if is_hidden(name):
+            leftovers += [name] if _STAGING.search(name) and not name.startswith("_delta_log/") else []
+        elif is_selected(name.rpartition("/")[0], wanted):
+            sizes.append((name, found.size))
+    schemas: dict[str, list[str]] = defaultdict(list)
+    seen: list[tuple[pq.ParquetSchema, str]] = []
+
+    def described(schema: pq.ParquetSchema) -> str:
+        for known, text in seen[-8:]:
+            if known.equals(schema):
+                return text
+        seen.append((schema, ", ".join(sorted(f"{column.name}: {column.type}" for column in schema.to_arrow_schema()))))
+        return seen[-1][1]
+
+    def inspect(entry: tuple[str, int]) -> DataFile | None:
+        name, size = entry
+        if (known := trusted.get(name)) and known.bytes == size:
+            return known
+        footer = read_footer(storage, f"{path}/{name}")
+        if footer is not None:
+            schemas[described(footer.schema)].append(name)
+        return None if footer is None else DataFile(name, size, footer.num_rows)
+
+    partitions, unreadable = defaultdict(list), []
+    for (name, size), file in zip(sizes, storage.each(inspect, sizes), strict=True):
+        unreadable += [] if file else [name]
+        file = file or DataFile(name, size, 0)
+        partitions[file.folder].append(file)
+    return Listing(dict(partitions), unreadable, leftovers, schemas)

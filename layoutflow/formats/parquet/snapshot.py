@@ -1,0 +1,85 @@
+"""A plain Parquet table as of one commit of its journal."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+from layoutflow.errors import ConflictError
+from layoutflow.formats.listing import Listing, PartitionFilter, is_selected
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.parquet.listing import list_parquet
+from layoutflow.formats.parquet.staging import JournalStaging
+from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first_data_file
+from layoutflow.formats.staging import staged_path
+from layoutflow.layout.data_file import DataFile
+from layoutflow.stores.registry import storage_for
+
+
+@dataclass(frozen=True)
+class ParquetSnapshot(Snapshot):
+    """Another job's table has no commits but our compactions, so its `files` are empty and only a listing tells."""
+
+    format_name, folds_in_commit, is_read_by_file = "parquet", True, True
+
+    @classmethod
+    def open(cls, path: str, may_write: bool) -> "ParquetSnapshot":
+        journal = Journal(path)
+        if may_write:
+            return cls(path, journal.open(), is_pending=False)
+        state, is_pending = journal.last_finished(), False
+        while record := journal.record(state.version + 1):
+            # A finished commit has no staging folder, even if state.json was deleted since.
+            state, is_pending = state.after(record), storage_for(path).is_folder(staged_path(path, record.staging))
+        return cls(path, state, is_pending)
+
+    @property
+    def journal(self) -> Journal:
+        return Journal(self.path)
+
+    @property
+    def exists(self) -> bool:
+        return self.state.description is not None
+
+    @property
+    def files(self) -> Sequence[DataFile]:
+        return self.state.files
+
+    @property
+    def commit_id(self) -> str:
+        return self.state.fingerprint_at(self.state.version)
+
+    def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
+        trusted = {}
+        if written_in is not None:
+            # Earlier audits have read the older files' footers.
+            record = self.journal.record(written_in) if written_in else None
+            fresh = {file.path for file in record.add} if record else set()
+            trusted = {file.path: file for file in self.files if file.path not in fresh}
+        listing = list_parquet(self.path, wanted, trusted)
+        if self.has_moved():
+            raise ConflictError(f"{self.path} was written while it was being listed.", code="conflict")
+        recorded = [file for file in self.files if is_selected(file.folder, wanted)] if self.exists else None
+        return replace(listing, recorded=recorded)
+
+    def has_moved(self) -> bool:
+        return self.journal.has_moved(self.state)
+
+    def has_changed_under(self, files: Collection[DataFile]) -> bool:
+        if not self.has_moved():
+            return False
+        # Files never change, so only a removal matters. But Spark reads a bucketed table by its folder.
+        is_bucketed = self.state.description is not None and bool(self.state.description.layout.buckets)
+        return is_bucketed or not set(files) <= set(self.journal.open().files)
+
+    def files_of(self, batches: Collection[str]) -> BatchFiles:
+        holding = {file for file in self.files if any(batch in batches for batch in file.batches)}
+        whole = {file for file in holding if all(batch in batches for batch in file.batches)}
+        return BatchFiles(whole, holding - whole)
+
+    def foreign_file(self, writer_name: str) -> str | None:
+        return None if self.exists else first_data_file(self.path)
+
+    def staging(self) -> JournalStaging:
+        return JournalStaging(self.journal, self.state)
+
+
+PARQUET = TableFormat(ParquetSnapshot.format_name, is_at=lambda path: True, open=ParquetSnapshot.open)

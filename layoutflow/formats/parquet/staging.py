@@ -1,0 +1,39 @@
+"""Staging for a commit through the journal."""
+
+from collections.abc import Mapping
+
+from layoutflow.errors import ConflictError
+from layoutflow.formats.parquet.journal import Journal
+from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.staging import Staging, staged_path
+
+
+class JournalStaging(Staging):
+    def __init__(self, journal: Journal, state: TableState) -> None:
+        super().__init__(journal.table_path, state)
+        self.journal = journal
+
+    def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:
+        self._secure_side_files(record)
+        # From here a failure may leave a record behind, and whoever finishes it needs the staged files.
+        self.is_needed_by_record = True
+        try:
+            return self.journal.commit(self.state, record)
+        except ConflictError:
+            # S3 also refuses a repeated request while the first is under way, and the first may yet win.
+            winner = self.journal.record(self.state.version + 1)
+            self.is_needed_by_record = winner is None or winner.staging == self.name
+            raise
+
+    def _sweep(self) -> None:
+        """A silent folder goes only once its commit number is taken, so that no record can ever name it."""
+        can_still_commit = False
+        for name in self._silent_folders():
+            if (version := name.partition("-")[0]).isdigit():
+                if int(version) <= self.state.version:
+                    self.storage.delete_folder(staged_path(self.table_path, name))
+                can_still_commit |= int(version) == self.state.version + 1
+        if can_still_commit:
+            # Its writer may only be asleep. An empty commit takes its number, and the next try sweeps it.
+            self.journal.commit(self.state, Record(staging=self.name))
+            raise ConflictError(f"{self.table_path}: an abandoned write had to be closed first.", code="conflict")

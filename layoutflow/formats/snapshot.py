@@ -1,0 +1,149 @@
+"""The interface that every table format offers to plans, audits and writers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from layoutflow.formats.listing import Listing, PartitionFilter
+from layoutflow.formats.records import TableState, Writer
+from layoutflow.formats.staging import Staging
+from layoutflow.layout.data_file import DataFile
+from layoutflow.model import locations
+from layoutflow.stores.registry import storage_for
+
+FileStatistics = Callable[[pq.FileMetaData, pa.Schema], str]
+
+
+class BatchFiles(NamedTuple):
+    """The files that hold rows of some batches."""
+
+    whole: set[DataFile]
+    """Those that hold nothing else."""
+    shared: set[DataFile]
+    """Those that also hold other rows."""
+
+
+@dataclass(frozen=True)
+class Snapshot(ABC):
+    """A table as of one commit. It may not exist yet, and another job may have written it."""
+
+    path: str
+    state: TableState
+    """What our own commits have put into it, brought up to date with what others did."""
+    is_pending: bool
+    """Whether a commit is recorded but not yet in place. Only a snapshot that was opened read-only can say so."""
+
+    format_name: ClassVar[str]
+    folds_in_commit: ClassVar[bool]
+    """Whether a write also rewrites its partitions' small files. If not, a compaction follows it."""
+    is_read_by_file: ClassVar[bool]
+    """Whether the files of a table of ours can be read one by one, with no Spark."""
+    file_statistics: ClassVar[FileStatistics | None] = None
+    """Turns a new file's footer into what its commit says of it. It runs on executors."""
+    least_partition_bytes: ClassVar[int | None] = None
+    """The partition size that the format's makers advise."""
+
+    @property
+    @abstractmethod
+    def exists(self) -> bool:
+        """Whether any commit has made the table."""
+
+    @property
+    @abstractmethod
+    def files(self) -> Sequence[DataFile]:
+        """The committed files. A file's `folder` names its partition."""
+
+    @property
+    @abstractmethod
+    def commit_id(self) -> str:
+        """Differs for each commit of each table, whoever made it."""
+
+    @abstractmethod
+    def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
+        """What storage really holds. With `written_in`, only the footers of that commit's files need to be read."""
+
+    @abstractmethod
+    def has_moved(self) -> bool:
+        """Whether there is a later commit."""
+
+    @abstractmethod
+    def has_changed_under(self, files: Collection[DataFile]) -> bool:
+        """Whether a later commit may have spoiled a read of these files."""
+
+    @abstractmethod
+    def files_of(self, batches: Collection[str]) -> BatchFiles:
+        """The files that hold rows of these batches."""
+
+    @abstractmethod
+    def foreign_file(self, writer_name: str) -> str | None:
+        """A file that shows the folder to be another job's."""
+
+    @abstractmethod
+    def staging(self) -> Staging:
+        """A private folder for the files of the next commit, and the way to make that commit."""
+
+    @property
+    def schema(self) -> pa.Schema | None:
+        """All columns, where the format has a schema of its own that its files need not match."""
+        return None
+
+    @property
+    def has_plain_files(self) -> bool:
+        """Whether our writer may rewrite the table's files. If not, the format's own compaction must."""
+        return True
+
+    def can_rewrite(self, files: Collection[DataFile]) -> bool:
+        """Whether each of these files holds just its live rows, so that our writer can replace it."""
+        return self.has_plain_files
+
+    @property
+    def is_clustered(self) -> bool:
+        return False
+
+    def takes_files(self, columns: Mapping[str, str], partition_by: Sequence[str]) -> bool:
+        """Whether our files can go in as they are. If not, the format's own writer must take their rows in."""
+        return True
+
+    def can_carry(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
+        """Whether our writer can copy the other rows of these files into a write of `columns`."""
+        return True
+
+    def rows_outside(self, file: DataFile, batches: Collection[str]) -> int:
+        """How many rows of other batches a file has. It is asked only where `can_carry` says no."""
+        raise NotImplementedError
+
+    def require_writable(self, columns: Mapping[str, str], partition_by: Sequence[str], rebuild: bool) -> None:  # noqa: B027
+        """Raises if a write of these columns would undo what someone else did to the table."""
+
+    def require_batches(self) -> None:  # noqa: B027
+        """Raises if the table has rows that belong to no batch."""
+
+    @property
+    def private_folder(self) -> str:
+        return locations.private_folder(self.path)
+
+    def writer(self, name: str) -> Writer:
+        return self.state.writers.get(name, Writer())
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    """How to recognize and open the tables of one format, and what Spark needs for them."""
+
+    name: str
+    is_at: Callable[[str], bool]
+    open: Callable[[str, bool], Snapshot]
+    """Takes the path, and whether it may finish a pending commit."""
+    packages: Sequence[str] = ()
+    """Maven coordinates."""
+    spark_conf: Mapping[str, str] = field(default_factory=dict)
+
+
+def first_data_file(folder: str) -> str | None:
+    """The name of some file in or below `folder` that readers would take for data."""
+    names = (file.path[len(folder) + 1 :] for file in storage_for(folder).walk(folder))
+    return next((name for name in names if not locations.is_hidden(name)), None)

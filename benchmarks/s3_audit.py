@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 from benchmarks.writes import Rows
 from layoutflow.stores.registry import table_storage_for
-from layoutflow.submit.environment import temporary_environment
+from tests.production.environment import temporary_environment
 from tests.production.programs import SEARCH_PATH
 from tests.production.stack import Stack
 

@@ -10,7 +10,7 @@ import boto3
 from layoutflow.cli.sample_data import write_sample_data
 from layoutflow.model.table import SparkSettings
 from layoutflow.stores.registry import table_storage_for
-from layoutflow.stores.s3_settings import s3_endpoint
+from layoutflow.stores.s3.store import S3
 from layoutflow.submit.connections import connected
 
 
@@ -19,7 +19,10 @@ def write_samples(folder: Path) -> None:
 
 
 def upload_samples(uri: str) -> None:
-    client, bucket = boto3.client("s3", endpoint_url=s3_endpoint()), uri.split("/")[2]
+    keys, bucket = S3().credentials(uri), uri.split("/")[2]
+    client = boto3.client(
+        "s3", endpoint_url=keys.endpoint, aws_access_key_id=keys.access_key, aws_secret_access_key=keys.secret_key
+    )
     if bucket not in (found["Name"] for found in client.list_buckets()["Buckets"]):
         client.create_bucket(Bucket=bucket)
     storage = table_storage_for(uri)

@@ -6,7 +6,7 @@ import pytest
 
 from layoutflow import run_pipeline
 from layoutflow.errors import DataError, PipelineError
-from layoutflow_spark.run.main import describe_failure
+from layoutflow_spark.run.failures import describe_failure
 
 pytestmark = pytest.mark.jvm
 

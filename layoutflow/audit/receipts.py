@@ -1,18 +1,73 @@
-"""A job leaves a receipt for each step, so that the audit task can tell that this very job ran."""
+"""A job leaves its outcome in the warehouse, which reaches the write task from a driver anywhere.
 
+The write task takes the receipt away and hands the report to its audit task, so receipts do not pile up.
+"""
+
+from typing import Self
+
+from layoutflow import errors
 from layoutflow.model.locations import private_folder
-from layoutflow.results import RunReport
+from layoutflow.results import RunReport, Stored
 from layoutflow.stores.registry import table_storage_for
 
-
-def _receipt_path(table_path: str, token: str) -> str:
-    return f"{private_folder(table_path)}/receipts/{token}.json"
+UNCLAIMED_AFTER_SECONDS = 7 * 24 * 3600
 
 
-def write_receipt(table_path: str, report: RunReport) -> None:
-    table_storage_for(table_path).write(_receipt_path(table_path, report.token), report.model_dump_json().encode())
+class Failure(Stored):
+    """An error on its way from one process to another."""
+
+    kind: str
+    """The name of its class in layoutflow.errors."""
+    code: str
+    message: str
+
+    @classmethod
+    def of(cls, error: errors.LayoutflowError, prefix: str = "") -> Self:
+        kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
+        return cls(kind=kind.__name__, code=error.code, message=f"{prefix}{error}")
+
+    @property
+    def error(self) -> errors.LayoutflowError:
+        error: errors.LayoutflowError = getattr(errors, self.kind)(self.message, code=self.code)
+        return error
+
+    @property
+    def retryable(self) -> bool:
+        return self.error.retryable
+
+
+class Receipt(Stored):
+    """One of these is set."""
+
+    report: RunReport | None = None
+    failure: Failure | None = None
+
+
+def write_receipt(table_path: str, token: str, receipt: Receipt) -> None:
+    table_storage_for(table_path).write(f"{_folder(table_path)}/{token}.json", receipt.model_dump_json().encode())
+
+
+def take_receipt(table_path: str, token: str) -> Receipt:
+    """Reads and removes a job's receipt, which is empty if the job left none.
+
+    Receipts that nobody took within a week go too. Their write task has died, and its retry has another token.
+    """
+    storage, path = table_storage_for(table_path), f"{_folder(table_path)}/{token}.json"
+    if (content := storage.read(path)) is None:
+        return Receipt()
+    times = {file.path: file.modified for file in storage.walk(_folder(table_path))}
+    # Measured against this receipt's time, so that only the store's own clock counts.
+    limit = times.get(path, 0) - UNCLAIMED_AFTER_SECONDS
+    storage.each(storage.delete, [path, *(other for other, modified in times.items() if modified < limit)])
+    return Receipt.model_validate_json(content)
 
 
 def read_receipt(table_path: str, token: str) -> RunReport | None:
-    content = table_storage_for(table_path).read(_receipt_path(table_path, token)) if token.isalnum() else None
+    """Reads a report that version 0.1 left for an audit task. These stay, since that task can be cleared any time."""
+    path = f"{private_folder(table_path)}/receipts/{token}.json"
+    content = table_storage_for(table_path).read(path) if token.isalnum() else None
     return None if content is None else RunReport.model_validate_json(content)
+
+
+def _folder(table_path: str) -> str:
+    return f"{private_folder(table_path)}/receipts/unclaimed"

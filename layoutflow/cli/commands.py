@@ -28,12 +28,16 @@ def _day(help_text: str, *names: str) -> typer.models.OptionInfo:
     return option
 
 
+def described(error: Exception) -> str:
+    return f"[{error.code}] {error}" if isinstance(error, LayoutflowError) else str(error)
+
+
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     try:
         yield
     except (LayoutflowError, OSError) as error:
-        print(error, file=sys.stderr)
+        print(described(error), file=sys.stderr)
         raise typer.Exit(getattr(error, "exit_status", 1)) from None
 
 
@@ -45,7 +49,7 @@ def _size(text: str | None) -> int | None:
     try:
         return None if text is None else TypeAdapter(FileSize).validate_python(text)
     except ValidationError as error:
-        raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}") from None
+        raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}", code="bad_argument") from None
 
 
 @app.command()
@@ -61,7 +65,7 @@ def validate(files: list[Path]) -> None:
             errors.append(str(error))
     with reporting_errors():
         if errors:
-            raise PipelineError("\n".join(errors))
+            raise PipelineError("\n".join(errors), code="invalid_pipeline")
 
 
 @app.command()
@@ -74,23 +78,22 @@ def run(
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Make every table anew from its sources.")] = False,
 ) -> None:
     """Write and audit a pipeline's tables without Airflow, in one Spark session."""
-    from layoutflow.cli.console import print_results, showing_progress
+    from layoutflow.cli.console import run_and_show
     from layoutflow.model.pipeline_file import load_pipeline
     from layoutflow.submit.job import Job
-    from layoutflow.submit.launch import submit
 
     with reporting_errors():
         if bool(start) != bool(end) or (start and end and (day or start > end)):
-            raise PipelineError("Give either --date, or --start and an --end that is not before it.")
+            raise PipelineError(
+                "Give either --date, or --start and an --end that is not before it.", code="bad_argument"
+            )
         pipeline = load_pipeline(file)
         one_day = day.date() if day else pipeline.batch_period.last_finished(pipeline.timezone)
         days = pipeline.batch_period.between(start.date(), end.date()) if start and end else (one_day,)
         job = Job(
             pipeline=pipeline, steps=tuple(pipeline.steps), days=days, rebuild=rebuild, dry_run=dry_run, audit=True
         )
-        with showing_progress() as show:
-            events = submit(job, show)
-        print_results(event.audit for event in events if event.audit)
+        run_and_show(job)
 
 
 @app.command()
@@ -124,7 +127,7 @@ def compact(
     dry_run: DryRun = False,
 ) -> None:
     """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
-    from layoutflow.cli.console import console, print_report, print_results, showing_progress
+    from layoutflow.cli.console import console, print_report, run_and_show
     from layoutflow.model import locations
     from layoutflow.model.periods import DAY
     from layoutflow.model.pipeline import Compaction, Pipeline
@@ -132,7 +135,6 @@ def compact(
     from layoutflow.plan.compaction import plan_compaction
     from layoutflow.results import RunReport
     from layoutflow.submit.job import Job
-    from layoutflow.submit.launch import submit
 
     with reporting_errors():
         path, day = locations.absolute(path), DAY.last_finished("UTC")
@@ -148,9 +150,7 @@ def compact(
             )
             return
         pipeline = Pipeline(name="compact", warehouse=locations.parent(path), compact={"compact": step})
-        with showing_progress() as show:
-            events = submit(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), show)
-        print_results(event.audit for event in events if event.audit)
+        run_and_show(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True))
 
 
 @app.command()

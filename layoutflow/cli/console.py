@@ -10,10 +10,19 @@ from rich.text import Text
 from layoutflow.audit.text import finding_lines, report_line
 from layoutflow.results import AuditResult, RunReport
 from layoutflow.sizes import format_size
-from layoutflow.submit.job import Event
+from layoutflow.submit.events import Event
+from layoutflow.submit.job import Job
+from layoutflow.submit.launch import submit
+from layoutflow.submit.processes import handling_stop_signals, raise_stopped
 
 # Without markup, so that a value such as [bold] stays text.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def run_and_show(job: Job) -> None:
+    with handling_stop_signals(raise_stopped), showing_progress() as show:
+        events = submit(job, show)
+    print_results(event.audit for event in events if event.audit)
 
 
 @contextmanager
@@ -47,7 +56,7 @@ def print_report(report: RunReport) -> None:
 
 
 def print_results(results: Iterable[AuditResult]) -> None:
-    """Each step's last audit."""
+    """Prints each step's last audit."""
     table = Table("step", box=None, pad_edge=False)
     for title in ("rows", "partitions", "files", "size", "largest file", "audit"):
         table.add_column(title, justify="right")

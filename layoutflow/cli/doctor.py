@@ -70,7 +70,7 @@ def _master(master: str) -> str:
     if master.startswith("spark://"):
         return _answering([f"spark://{address}" for address in master.removeprefix("spark://").split(",")])
     if master == "yarn" and not {"HADOOP_CONF_DIR", "YARN_CONF_DIR"} & os.environ.keys():
-        raise SetupError("YARN is found through its configuration. Set HADOOP_CONF_DIR.")
+        raise SetupError("YARN is found through its configuration. Set HADOOP_CONF_DIR.", code="missing_setting")
     return master if master.startswith("local") else f"{master} (not contacted)"
 
 
@@ -83,11 +83,14 @@ def _answering(alternatives: Sequence[str]) -> str:
     for uri in alternatives:
         with suppress(OSError), socket.create_connection((urlsplit(uri).hostname, urlsplit(uri).port or 0), timeout=5):
             return f"{uri} answers"
-    raise SetupError(f"Nothing answers at {' or '.join(alternatives)}. Check the host and port, and that it runs.")
+    raise SetupError(
+        f"Nothing answers at {' or '.join(alternatives)}. Check the host and port, and that it runs.",
+        code="server_unreachable",
+    )
 
 
 def _writable(folder: str) -> str:
-    """Does what a commit does."""
+    """Tries the operations of a commit in `folder`."""
     storage, probe = table_storage_for(folder), f"{folder}/{PRIVATE_FOLDER}/.doctor-{uuid.uuid4().hex}"
     storage.create(f"{probe}/staged", b"")
     try:
@@ -101,10 +104,10 @@ def _writable(folder: str) -> str:
 
 
 def _source(job: Job, name: str) -> str:
-    """A dated source's files, and another pipeline's table, may simply not have come yet."""
+    """Opens a file of the source. A dated source's files, or another pipeline's table, may not have come yet."""
     source, delivery = job.pipeline.sources[name], find_delivery(job.pipeline, name, job.days[0])
     for file in delivery.files[:1]:
         storage_for(file.path).open(file.path).close()
     if not (delivery.present or source.is_dated or source.optional or source.format == "table"):
-        raise SetupError(f"No file matches {delivery.pattern}. Check the path.")
+        raise SetupError(f"No file matches {delivery.pattern}. Check the path.", code="missing_input")
     return f"{len(delivery.files):,} file(s) at {delivery.pattern}"

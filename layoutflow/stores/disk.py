@@ -11,6 +11,7 @@ from pyarrow import fs
 
 from layoutflow.model.locations import parent
 from layoutflow.stores.storage import FileInfo, TableStorage
+from layoutflow.stores.store import Store
 
 
 class LocalStorage(TableStorage):
@@ -98,3 +99,11 @@ class LocalStorage(TableStorage):
                     os.fsync(descriptor)
                 finally:
                     os.close(descriptor)
+
+
+class Disk(Store):
+    holds_tables = True
+    _storage = LocalStorage()
+
+    def open(self, path: str) -> LocalStorage:
+        return self._storage

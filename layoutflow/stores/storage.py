@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -29,7 +30,7 @@ class Storage:
         self._prefix = prefix
 
     def inner(self, path: str) -> str:
-        """`path` as `filesystem` spells it."""
+        """Returns `path` as `filesystem` spells it."""
         return path.removeprefix(self._prefix)
 
     def for_spark(self, path: str) -> str:
@@ -39,6 +40,10 @@ class Storage:
     def deltalake_options(self) -> dict[str, str]:
         """Returns the `storage_options` with which the deltalake library reads and commits here. They may hold keys."""
         return {}
+
+    def is_store_failure(self, error: Exception) -> bool:
+        """Tells whether an error met while reading a file comes from the store, and not from the file's content."""
+        return False
 
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.inner(path))
@@ -54,7 +59,7 @@ class Storage:
             return None
 
     def info(self, path: str) -> FileInfo | None:
-        """None unless `path` is a file."""
+        """Returns the size and time of `path`, or None unless it is a file."""
         found = self.filesystem.get_file_info(self.inner(path))
         return self._described(found) if found.is_file else None
 
@@ -62,12 +67,12 @@ class Storage:
         return bool(self.filesystem.get_file_info(self.inner(path)).type == fs.FileType.Directory)
 
     def walk(self, folder: str) -> Iterator[FileInfo]:
-        """All files below `folder`; none if it is missing."""
+        """Lists all files below `folder`, and none if it is missing."""
         selector = fs.FileSelector(self.inner(folder), recursive=True, allow_not_found=True)
         return (self._described(found) for found in self.filesystem.get_file_info(selector) if found.is_file)
 
     def children(self, folder: str) -> list[str]:
-        """The names of the files and folders in `folder`."""
+        """Lists the names of the files and folders in `folder`."""
         selector = fs.FileSelector(self.inner(folder), allow_not_found=True)
         return [found.base_name for found in self.filesystem.get_file_info(selector)]
 
@@ -75,7 +80,7 @@ class Storage:
         """Applies `action` to all items, in order, with requests overlapped where that pays."""
         if self.requests_in_flight == 1 or len(items) < 2:
             return [action(item) for item in items]
-        with ThreadPoolExecutor(self.requests_in_flight) as pool:
+        with _threads(self.requests_in_flight) as pool:
             # In slices, because a pending future takes far more memory than its item.
             return [result for at in range(0, len(items), 4096) for result in pool.map(action, items[at : at + 4096])]
 
@@ -84,7 +89,7 @@ class Storage:
         if min(self.requests_in_flight, count, len(items)) < 2:
             yield from map(action, items)
             return
-        with ThreadPoolExecutor(count) as pool:
+        with _threads(count) as pool:
             started = deque(pool.submit(action, item) for item in items[:count])
             for item in items[count:]:
                 yield started.popleft().result()
@@ -97,7 +102,7 @@ class Storage:
 
 
 class TableStorage(Storage):
-    """What a commit needs. Each operation can be repeated, also by two writers at once."""
+    """A store that can take commits. Each operation can be repeated, also by two writers at once."""
 
     def write(self, path: str, content: bytes) -> None:
         """Replaces `path` atomically."""
@@ -111,7 +116,7 @@ class TableStorage(Storage):
         """Raises if this store would let `create` replace that empty file."""
 
     def move(self, source: str, target: str) -> bool:
-        """Returns False if `source` is gone."""
+        """Moves a file, or returns False if `source` is gone."""
         raise NotImplementedError
 
     def delete(self, path: str) -> None:
@@ -121,10 +126,16 @@ class TableStorage(Storage):
         raise NotImplementedError
 
     def make_folder(self, folder: str) -> None:
-        """Object stores have no folders."""
+        """Creates `folder` and its parents, on a store that has folders."""
 
     def drop_empty_folders(self, folder: str, root: str) -> None:
         """Removes `folder` and its parents below `root`, as far as they are empty."""
 
     def sync(self, paths: Iterable[str]) -> None:
         """Makes these files and folders survive a power cut."""
+
+
+def _threads(count: int) -> ThreadPoolExecutor:
+    """Returns a pool whose threads see the caller's context variables, and so its credentials."""
+    context = copy_context()
+    return ThreadPoolExecutor(count, initializer=lambda: [variable.set(value) for variable, value in context.items()])

@@ -1,40 +1,43 @@
-"""Finds the Airflow connections that a pipeline names, for commands that run outside Airflow."""
+"""Finds the connections that a pipeline names, for commands that run outside Airflow."""
 
-import json
-import os
-import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import entry_points
+from typing import Protocol
 
 from layoutflow.errors import SetupError
 from layoutflow.model.table import SparkSettings
 from layoutflow.model.variables import expand_setting
-from layoutflow.submit.environment import temporary_environment
+from layoutflow.stores.credentials import StorageConnection, using_credentials
+from layoutflow.stores.registry import keyring_from
 
-ANSWER_PREFIX = "@connections "
+RESOLVER_GROUP = "layoutflow.connections"
+"""The entry point under which a package registers its ConnectionResolver class."""
+
+
+class ConnectionResolver(Protocol):
+    """Looks connections up by name. Both methods raise SetupError for a name that is unknown."""
+
+    def spark(self, name: str) -> SparkSettings: ...
+
+    def storage(self, name: str) -> StorageConnection: ...
 
 
 @contextmanager
 def connected(settings: SparkSettings) -> Iterator[SparkSettings]:
-    """Within it, S3 is the storage connection's. Yields the settings with the Spark connection's master and queue."""
-    names = [expand_setting(settings.connection), expand_setting(settings.storage_connection)]
-    if not any(names):
+    """Puts the storage connection's credentials in force, and yields the settings with the Spark connection's added."""
+    if name := expand_setting(settings.connection):
+        settings = settings.overridden_by(_resolver(name).spark(name))
+    name = expand_setting(settings.storage_connection)
+    with using_credentials(keyring_from(_resolver(name).storage(name)) if name else {}):
         yield settings
-        return
-    # In a process of its own, because importing Airflow takes over logging. The answer comes through a pipe.
-    done = subprocess.run(
-        [sys.executable, "-m", "layoutflow_airflow.connection_lookup", *names],
-        env=os.environ | {"_AIRFLOW_PROCESS_CONTEXT": "server"},  # Only a server may ask Airflow's database.
-        capture_output=True,
-        text=True,
-        check=False,
+
+
+def _resolver(connection: str) -> ConnectionResolver:
+    for entry in entry_points(group=RESOLVER_GROUP):
+        resolver: ConnectionResolver = entry.load()()
+        return resolver
+    raise SetupError(
+        f"spark: no installed package can look up the connection {connection!r}. Install layoutflow with pip.",
+        code="bad_install",
     )
-    if done.returncode:
-        cause = done.stderr.strip().rpartition("\n")[2]
-        raise SetupError(
-            f"spark: {cause} This command looks in AIRFLOW_CONN_<NAME> and in the Airflow that AIRFLOW_HOME points at."
-        )
-    answer = json.loads(done.stdout.rpartition(ANSWER_PREFIX)[2].partition("\n")[0])
-    with temporary_environment(answer["environment"]):
-        yield settings.overridden_by(SparkSettings(master=answer["master"], conf=answer["conf"]))

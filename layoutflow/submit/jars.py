@@ -8,21 +8,22 @@ import subprocess
 import tempfile
 import zipfile
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from layoutflow.errors import TransientError
+from layoutflow.stores.registry import STORES
 from layoutflow.submit.spark_install import cache_folder, spark_home
 
 COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
 DELTA = "io.delta:delta-spark_4.1_2.13:4.4.1"
 
-_UNUSED_AWS_SERVICE = re.compile(r"software/amazon/awssdk/services/(?!(s3|s3control|sts|kms|sso|ssooidc|dynamodb)/)")
 
-
-def hadoop_aws() -> str:
-    """It must be the very version of Spark's Hadoop."""
+@cache
+def hadoop_version() -> str:
+    """Returns the version of Spark's Hadoop, which a store's connector must match exactly."""
     (client,) = (spark_home() / "jars").glob("hadoop-client-api-*.jar")
-    return f"org.apache.hadoop:hadoop-aws:{client.stem.rpartition('-')[2]}"
+    return client.stem.rpartition("-")[2]
 
 
 def jar_folder(package: str) -> Path:
@@ -37,7 +38,7 @@ def resolve_jars(packages: Sequence[str], ivy_conf: str = "") -> list[Path]:
 
 
 def _download(package: str, ivy_conf: str) -> None:
-    """With Spark's own resolver, which follows spark.jars.ivySettings and spark.jars.repositories."""
+    """Downloads with Spark's own resolver, which follows spark.jars.ivySettings and spark.jars.repositories."""
     home, folder = spark_home(), jar_folder(package)
     folder.parent.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
@@ -53,14 +54,15 @@ def _download(package: str, ivy_conf: str) -> None:
             cause = next((line for line in done.stderr.splitlines() if "Exception" in line), "")
             raise TransientError(
                 f"{package} could not be fetched from Maven Central; set spark.jars.ivySettings for a mirror. "
-                f"{cause:.300}"
+                f"{cause:.300}",
+                code="jar_unavailable",
             )
         # Spark has these already, in the versions that it was built for.
         provided = {_artifact(jar.name) for jar in (home / "jars").iterdir()}
         (work / "kept").mkdir()
         for jar in (work / "jars").iterdir():
-            if jar.name.startswith("software.amazon.awssdk_bundle-") and package == hadoop_aws():
-                _keep_storage_services(jar, work / "kept" / f"{jar.stem}-storage.jar")
+            if unused := _unused_classes(package, jar):
+                _copy_without(unused, jar, work / "kept" / f"{jar.stem}-storage.jar")
             elif _artifact(jar.name.partition("_")[2]) not in provided:
                 shutil.move(jar, work / "kept")
         try:
@@ -70,11 +72,17 @@ def _download(package: str, ivy_conf: str) -> None:
                 raise
 
 
-def _keep_storage_services(bundle: Path, trimmed: Path) -> None:
-    """The AWS SDK that hadoop-aws needs has 600 MB of clients for every service, and each executor would fetch them."""
+def _unused_classes(package: str, jar: Path) -> re.Pattern[str] | None:
+    """Only a store's own connector is trimmed. Someone who asks for the same jar by name gets all of it."""
+    stores = [store for store in STORES.values() if package in store.spark_packages(hadoop_version())]
+    patterns = (item for store in stores for item in store.unused_classes.items())
+    return next((pattern for start, pattern in patterns if jar.name.startswith(start)), None)
+
+
+def _copy_without(unused: re.Pattern[str], bundle: Path, trimmed: Path) -> None:
     with zipfile.ZipFile(bundle) as whole, zipfile.ZipFile(trimmed, "w") as part:
         for member in whole.infolist():
-            if not _UNUSED_AWS_SERVICE.match(member.filename):
+            if not unused.match(member.filename):
                 part.writestr(member, whole.read(member))
 
 

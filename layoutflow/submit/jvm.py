@@ -28,7 +28,7 @@ def java_binary() -> Path | None:
 
 
 def require_java() -> str:
-    """Returns the version."""
+    """Returns Java's version, or raises if Spark cannot run on it."""
     binary = java_binary()
     version = _java_version(binary) if binary else None
     if version and version.partition(".")[0] in map(str, SUPPORTED_JAVA):
@@ -38,7 +38,9 @@ def require_java() -> str:
     found = (
         f"{binary} is Java {version}" if version else f"there is none in {f'JAVA_HOME ({home})' if home else 'PATH'}"
     )
-    raise SetupError(f"Spark 4.1 needs Java 17 or 21, and {found}. Run `{command}`, and point JAVA_HOME at it.")
+    raise SetupError(
+        f"Spark 4.1 needs Java 17 or 21, and {found}. Run `{command}`, and point JAVA_HOME at it.", code="bad_install"
+    )
 
 
 @cache
@@ -49,7 +51,7 @@ def _java_version(binary: Path) -> str | None:
 
 
 def class_archive(jars: Sequence[Path]) -> Path:
-    """The class-data-sharing archive for this Java and these jars, whether or not it has been made."""
+    """Returns the path of the class-data-sharing archive for this Java and these jars, made or not."""
     files = [java_binary(), *jars, *sorted((spark_home() / "jars").iterdir())]
     identity = [(str(file), file.stat().st_size, file.stat().st_mtime) for file in files if file]
     return cache_folder() / "classes" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:20]}.jsa"
@@ -67,7 +69,7 @@ def local_java_options(jars: Sequence[Path], has_little_work: bool) -> list[str]
 
 
 def warm_up_in_background(packages: Sequence[str], own_packages: Sequence[str], jars: Sequence[Path]) -> None:
-    """After a job, at the lowest priority, so that no job waits for it."""
+    """Starts making the class archive, at the lowest priority, so that no job waits for it."""
     archive = class_archive(jars)
     tried = archive.with_suffix(".lock")
     if archive.exists() or os.environ.get(ARCHIVE_VARIABLE) or os.environ.get(OFF_VARIABLE):

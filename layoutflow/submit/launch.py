@@ -1,18 +1,18 @@
 """Runs jobs without Airflow, and settles the ones that need no Spark at all."""
 
-import os
 import subprocess
 from collections.abc import Callable, Sequence
 from datetime import date
 
-from layoutflow.audit.receipts import write_receipt
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.plan.change import NothingToDo
 from layoutflow.plan.step import plan_step
 from layoutflow.results import AuditResult, RunReport
 from layoutflow.submit.connections import connected
-from layoutflow.submit.job import Event, Job, JobOutput
+from layoutflow.submit.events import Event, JobMonitor
+from layoutflow.submit.job import Job
+from layoutflow.submit.processes import end_session, unwinding_on_stop_signals
 from layoutflow.submit.submission import prepare_submission
 
 
@@ -36,6 +36,7 @@ def run_pipeline(
 
 
 def submit(job: Job, on_event: Callable[[Event], None] | None = None) -> list[Event]:
+    """Runs the job to its end. On a stop signal it is stopped, before the program's own handler is called."""
     events: list[Event] = []
 
     def note(event: Event) -> None:
@@ -43,39 +44,30 @@ def submit(job: Job, on_event: Callable[[Event], None] | None = None) -> list[Ev
         if on_event:
             on_event(event)
 
-    output = JobOutput(note)
-    with connected(job.spark) as spark, prepare_submission(job, spark=spark) as submission:
-        environment = os.environ | dict(submission.environment)
+    with unwinding_on_stop_signals(), connected(job.spark) as spark, prepare_submission(job, spark=spark) as submission:
+        monitor = JobMonitor(submission.events_file, note)
         with subprocess.Popen(
-            submission.command,
-            env=environment,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
+            submission.command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, **submission.process_options
         ) as process:
             try:
                 for line in process.stdout or ():
-                    output.feed(line)
-            except BaseException:
-                process.terminate()
-                raise
+                    monitor.feed(line)
+                process.wait()
+            finally:
+                end_session(process.pid)
+        monitor.read_events()
         if process.returncode:
-            raise output.error()
+            raise monitor.error(process.returncode)
     return events
 
 
 def settle_without_spark(job: Job) -> RunReport | None:
     """The report of a one-step, one-day job that has nothing to do; None if it has work."""
     (step,), (day,) = job.steps, job.days
-    path = job.pipeline.path_of(step)
     try:
         plan_step(job.pipeline, step, day, job.rebuild)
     except NothingToDo as nothing:
         if (registration := registration_of(job.pipeline, step)) and registration.unregistered_state():
             return None
-        report = nothing.report(job.token, step, day)
-        if not job.audit:
-            write_receipt(path, report)
-        return report
+        return nothing.report(job.token, step, day)
     return None

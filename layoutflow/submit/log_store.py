@@ -31,7 +31,9 @@ def log_store_jar() -> Path:
         command += ["-classpath", os.pathsep.join(map(str, needed)), "-d", temporary, str(_SOURCE)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
-            raise SetupError(f"{_SOURCE} does not compile with the Spark in {spark_home()}: {done.stderr:.500}")
+            raise SetupError(
+                f"{_SOURCE} does not compile with the Spark in {spark_home()}: {done.stderr:.500}", code="bad_install"
+            )
         with zipfile.ZipFile(work / jar.name, "w") as archive:
             for compiled in work.rglob("*.class"):
                 archive.write(compiled, compiled.relative_to(work))

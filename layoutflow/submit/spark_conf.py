@@ -5,9 +5,8 @@ from pathlib import Path
 import psutil
 
 from layoutflow.formats.registry import FORMATS, format_at
-from layoutflow.model.locations import scheme_of
 from layoutflow.sizes import MIB
-from layoutflow.stores.s3_settings import s3_endpoint, s3_place, s3_region
+from layoutflow.stores.registry import default_credentials, store_of
 from layoutflow.submit import jars
 from layoutflow.submit.job import Job
 from layoutflow.submit.log_store import LOG_STORE_CLASS, LOG_STORE_SETTING
@@ -30,12 +29,6 @@ COMET = {
     "spark.memory.offHeap.enabled": "true",
     "spark.memory.offHeap.size": "4g",
 }
-# Hadoop's own list ends with the instance's role, and misses the profiles and web identities that Python finds.
-_S3_KEY_SOURCES = (
-    "org.apache.hadoop.fs.s3a.TemporaryAWSCredentialsProvider",
-    "org.apache.hadoop.fs.s3a.SimpleAWSCredentialsProvider",
-    "software.amazon.awssdk.auth.credentials.DefaultCredentialsProvider",
-)
 
 
 def local_conf() -> dict[str, str]:
@@ -51,20 +44,11 @@ def local_conf() -> dict[str, str]:
     }
 
 
-def s3_conf() -> dict[str, str]:
-    """Keys are not here: Spark takes them from the AWS_ variables."""
-    conf = {
-        "spark.hadoop.fs.s3a.endpoint.region": s3_region(),
-        "spark.hadoop.fs.s3a.aws.credentials.provider": ",".join(_S3_KEY_SOURCES),
-    }
-    if endpoint := s3_endpoint():
-        conf |= {"spark.hadoop.fs.s3a.endpoint": endpoint, "spark.hadoop.fs.s3a.path.style.access": "true"}
-    return conf
-
-
 def remote_driver_conf() -> dict[str, str]:
     """For cluster mode. Keys stay here, since these settings show in the cluster's UI: that driver uses its own."""
-    variables = {"LC_ALL": "C.UTF-8", "TZ": "UTC", **s3_place()}
+    variables = {"LC_ALL": "C.UTF-8", "TZ": "UTC"}
+    for credentials in default_credentials():
+        variables |= {name: value for name, value in credentials.public_variables().items() if value}
     managers = ("yarn.appMasterEnv", "kubernetes.driverEnv")
     return {f"spark.{manager}.{name}": value for manager in managers for name, value in variables.items()}
 
@@ -88,9 +72,12 @@ def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
     if job.spark.comet:
         packages.append(jars.COMET)
         conf |= COMET
-    if any(scheme_of(pipeline.path_of(name)) == "s3" for name in names):
-        packages.append(jars.hadoop_aws())
-        conf |= s3_conf() | ({LOG_STORE_SETTING: LOG_STORE_CLASS} if jars.DELTA in packages else {})
+    for path in sorted(map(pipeline.path_of, names)):
+        store = store_of(path)
+        packages += [name for name in store.spark_packages(jars.hadoop_version()) if name not in packages]
+        conf |= store.spark_conf(path)
+        if store.conditional_put_scheme and jars.DELTA in packages:
+            conf[LOG_STORE_SETTING] = LOG_STORE_CLASS
     return packages, conf
 
 

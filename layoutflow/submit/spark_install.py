@@ -10,10 +10,10 @@ from layoutflow.errors import SetupError
 
 
 def package_folder(name: str) -> Path:
-    """Without importing it."""
+    """Finds an installed package without importing it."""
     spec = find_spec(name)
     if spec is None or spec.origin is None:
-        raise SetupError(f"The package {name} is not installed. Install layoutflow with pip.")
+        raise SetupError(f"The package {name} is not installed. Install layoutflow with pip.", code="bad_install")
     return Path(spec.origin).parent
 
 
@@ -22,7 +22,7 @@ def spark_home() -> Path:
 
 
 def require_spark() -> str:
-    """Returns the version."""
+    """Returns Spark's version, or raises if its installation is not whole."""
     versions = {}
     for name in ("pyspark", "pyspark-client"):
         try:
@@ -33,7 +33,8 @@ def require_spark() -> str:
         raise SetupError(
             f"Found {versions or 'no pyspark'} and Spark in {spark_home()}. pyspark and pyspark-client share files, "
             "so both must be "
-            "there in one version: pip install --force-reinstall --no-deps pyspark-client==4.1.3 pyspark==4.1.3"
+            "there in one version: pip install --force-reinstall --no-deps pyspark-client==4.1.3 pyspark==4.1.3",
+            code="bad_install",
         )
     return next(iter(versions.values()))
 
@@ -46,8 +47,10 @@ def cache_folder() -> Path:
 
 
 def prefer_installed_pyspark() -> None:
-    """spark-submit puts pyspark.zip and a jar first on the path: Python compiles the one anew in each process,
-    and reads both again for each task."""
+    """Takes Spark's archives off Python's path.
+
+    spark-submit puts them first. Python would compile pyspark.zip in each process, and read both again for each task.
+    """
     sys.path[:] = [entry for entry in sys.path if not entry.endswith(("/pyspark.zip", "-src.zip", ".jar"))]
     for entry in [entry for entry in sys.path_importer_cache if ".zip" in entry or ".jar" in entry]:
         del sys.path_importer_cache[entry]

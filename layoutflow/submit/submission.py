@@ -1,12 +1,14 @@
 """The one function that builds a spark-submit call, for the CLI and for the Airflow operator."""
 
 import os
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from layoutflow.errors import LayoutflowError, PipelineError
 from layoutflow.model.table import SparkSettings
@@ -14,14 +16,15 @@ from layoutflow.model.variables import expand_setting
 from layoutflow.plan.change import NothingToDo
 from layoutflow.plan.step import plan_change
 from layoutflow.sizes import MIB
-from layoutflow.stores.registry import table_storage_for
+from layoutflow.stores.registry import default_credentials, table_storage_for
 from layoutflow.submit import spark_conf
 from layoutflow.submit.code_archive import code_archives
 from layoutflow.submit.expansion import with_variables_expanded
 from layoutflow.submit.jars import resolve_jars
-from layoutflow.submit.job import Job
+from layoutflow.submit.job import EVENTS_FILE, Job
 from layoutflow.submit.jvm import local_java_options, require_java, warm_up_in_background
 from layoutflow.submit.log_store import LOG_STORE_SETTING, log_store_jar
+from layoutflow.submit.processes import holding_job_folder
 from layoutflow.submit.spark_install import require_spark, spark_home
 from layoutflow.submit.spark_properties import properties_text
 
@@ -48,7 +51,21 @@ class Submission:
     arguments: list[str]
     properties_file: str
     """All settings are in this private file, so that none is in an argument list."""
-    environment: Mapping[str, str]
+    environment: Mapping[str, str] = field(repr=False)
+    """The whole environment of spark-submit, which holds the stores' keys."""
+    events_file: Path
+    """Where a driver in client mode reports. One in the cluster leaves only its receipt."""
+
+    @property
+    def process_options(self) -> dict[str, Any]:
+        """The arguments for Popen. The job is a session of its own, so that `end_session` can find all of it."""
+        return {
+            "env": self.environment,
+            "stdin": subprocess.DEVNULL,
+            "encoding": "utf-8",
+            "errors": "replace",
+            "start_new_session": True,
+        }
 
     @property
     def command(self) -> list[str]:
@@ -75,8 +92,12 @@ def prepare_submission(
     libraries = job_jars(settings, packages)
     # Last, so that the class archive of the libraries still fits.
     jars = [*libraries, log_store_jar()] if LOG_STORE_SETTING in connector_conf else libraries
-    with tempfile.TemporaryDirectory(prefix="layoutflow-") as temporary:
+    with (
+        tempfile.TemporaryDirectory(prefix="layoutflow-", ignore_cleanup_errors=True) as temporary,
+        holding_job_folder(Path(temporary)),
+    ):
         folder = Path(temporary)
+        (folder / EVENTS_FILE).touch()
         job_file, application, properties = (
             folder / "layoutflow-job.json",
             folder / "layoutflow_job.py",
@@ -98,11 +119,14 @@ def prepare_submission(
             needed |= {"spark.files": str(job_file)} | spark_conf.remote_driver_conf()
         if is_local:
             needed["spark.driver.defaultJavaOptions"] = " ".join(
-                local_java_options(libraries, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES)
+                [
+                    *local_java_options(libraries, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES),
+                    f'"-Djava.io.tmpdir={folder}"',
+                ]
             )
         else:
             needed["spark.jars"] = ",".join(map(str, jars))
-        text, environment = properties_text(defaults, needed, own_conf), _environment(is_local)
+        text, environment = properties_text(defaults, needed, own_conf), _environment(is_local, folder)
         if master.startswith("k8s://") and deploy_mode == "cluster":
             _require_upload_path(text)
             # spark-submit itself uploads the job's files, so it needs the store's jars.
@@ -118,6 +142,7 @@ def prepare_submission(
             arguments=[str(job_file) if deploy_mode == "client" else job_file.name, master],
             properties_file=str(properties),
             environment=environment,
+            events_file=folder / EVENTS_FILE,
         )
     if is_local:
         warm_up_in_background(packages, settings.packages, libraries)
@@ -136,22 +161,30 @@ def _expanded_conf(settings: SparkSettings) -> dict[str, str]:
     return {key: expand_setting(value) for key, value in settings.conf.items()}
 
 
-def _environment(is_local: bool) -> dict[str, str]:
-    # Under another locale the JVM skips non-ASCII folders in silence.
-    environment = {
+def _environment(is_local: bool, folder: Path) -> dict[str, str]:
+    variables: dict[str, str | None] = {
+        **os.environ,
         "SPARK_HOME": str(spark_home()),
+        # Under another locale the JVM skips non-ASCII folders in silence.
         "LC_ALL": "C.UTF-8",
         "TZ": "UTC",
-        "SPARK_LAUNCHER_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
+        "SPARK_LAUNCHER_OPTS": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-UsePerfData",
+        # What a killed process leaves behind goes with the job's folder.
+        "TMPDIR": str(folder),
     }
-    return environment | ({"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"} if is_local else {})
+    if is_local:
+        variables |= {"SPARK_LOCAL_IP": "127.0.0.1", "OPENBLAS_NUM_THREADS": "1"}
+    for credentials in default_credentials():
+        variables |= {**credentials.public_variables(), **credentials.secret_variables()}
+    return {name: value for name, value in variables.items() if value is not None}
 
 
 def _require_upload_path(properties: str) -> None:
     if "spark.kubernetes.file.upload.path" not in properties:
         raise PipelineError(
             "spark.conf: a driver on Kubernetes fetches the job's files from a shared store. "
-            "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads."
+            "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads.",
+            code="missing_setting",
         )
 
 

@@ -11,7 +11,7 @@ from layoutflow.errors import AuditError
 from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.results import AuditResult
+from layoutflow.results import AuditResult, RunReport
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.ui import RESULT_KEY
 from layoutflow_airflow.ui.link import LayoutLink
@@ -19,7 +19,7 @@ from layoutflow_airflow.write_operator import spark_settings
 
 
 def table_asset(path: str) -> Asset:
-    """Named by its place alone, so that the pipeline which writes a table and those which read it agree."""
+    """Returns a table's Asset. It is named by its place alone, so that its writer and its readers agree."""
     uri = path if locations.scheme_of(path) else f"file://{path}"
     return Asset(quote(uri, safe=":/@="))
 
@@ -71,7 +71,7 @@ class LayoutAuditOperator(BaseOperator):
             self.log.info("%s", "\n".join(summary_lines(result)))
             context["ti"].xcom_push(RESULT_KEY, result.model_dump(mode="json"))
             if not result.passed:
-                raise AuditError(failure_message(result))
+                raise AuditError(failure_message(result), code="audit_failed")
         if self.limits.max_file_growth:
             Variable.set(baseline, str(result.file_count), "Files at the last passed audit. Delete to accept growth.")
         counts = result.model_dump(include={"file_count", "byte_count", "row_count", "partition_count"})
@@ -87,7 +87,7 @@ class LayoutAuditOperator(BaseOperator):
         from layoutflow.audit.inspection import audit_table
 
         if not str(self.path).strip():
-            raise AuditError("The path is empty. Check its template.")
+            raise AuditError("The path is empty. Check its template.", code="bad_argument")
         return audit_table(
             str(self.path),
             target_file_bytes=self.target_file_bytes,
@@ -117,10 +117,16 @@ class StepAuditOperator(LayoutAuditOperator):
         self.write_task_id = write_task_id
 
     def _audit(self, context: Context, previous_file_count: int | None) -> AuditResult:
-        from layoutflow.audit.inspection import audit_step
+        from layoutflow.audit.inspection import audit_run
+        from layoutflow.audit.receipts import read_receipt
 
-        token = context["ti"].xcom_pull(task_ids=self.write_task_id)
-        result = audit_step(self.pipeline, self.step, token, previous_file_count=previous_file_count)
+        written = context["ti"].xcom_pull(task_ids=self.write_task_id)
+        # A write task of version 0.1 has stored the token of a receipt, not the report.
+        if isinstance(written, str):
+            report = read_receipt(self.path, written)
+        else:
+            report = RunReport.model_validate(written) if written else None
+        result = audit_run(self.pipeline, self.step, report, previous_file_count)
         if result.run and result.run.outcome == "skipped":
             raise AirflowSkipException(result.run.message)
         return result

@@ -79,6 +79,7 @@ def _callback(pipeline: Pipeline, name: str) -> Callable[..., Any]:
         callback: Callable[..., Any] = pkgutil.resolve_name(name)
     except (ImportError, AttributeError) as error:
         raise PipelineError(
-            f"airflow.on_failure: {name} cannot be loaded: {error}. Put its module beside the pipeline file."
+            f"airflow.on_failure: {name} cannot be loaded: {error}. Put its module beside the pipeline file.",
+            code="bad_python_reference",
         ) from None
     return callback

@@ -1,15 +1,14 @@
 """Loads a folder of pipeline files."""
 
-import inspect
 from pathlib import Path
 
-from airflow.dag_processing.dagbag import DagBag
 from airflow.sdk import DAG, get_parsing_context
 from airflow.sdk.importers import find_file_dag_definitions
 
 from layoutflow.errors import PipelineError
 from layoutflow.model.pipeline_file import load_pipeline
 from layoutflow_airflow.dag_builder import build_dag
+from layoutflow_airflow.private_airflow import report_import_errors
 
 
 def load_dags(folder: str | Path) -> dict[str, DAG]:
@@ -19,7 +18,7 @@ def load_dags(folder: str | Path) -> dict[str, DAG]:
     """
     folder = Path(folder).absolute()
     if not folder.is_dir():
-        raise PipelineError(f"{folder} is not a folder. Call load_dags(Path(__file__).parent).")
+        raise PipelineError(f"{folder} is not a folder. Call load_dags(Path(__file__).parent).", code="bad_argument")
     wanted = get_parsing_context().dag_id
     dags: dict[str, DAG] = {}
     homes: dict[str, Path] = {}
@@ -33,30 +32,14 @@ def load_dags(folder: str | Path) -> dict[str, DAG]:
                 continue
             pipeline = load_pipeline(path)
             if (home := homes.setdefault(pipeline.name, path)) != path:
-                raise PipelineError(f"name: {home} is also called {pipeline.name!r}. Rename one.")
+                raise PipelineError(
+                    f"name: {home} is also called {pipeline.name!r}. Rename one.", code="invalid_pipeline"
+                )
             if wanted in (None, pipeline.name):
                 dags[pipeline.name] = build_dag(pipeline)
         except Exception as error:  # A callback's module, or Airflow itself, may raise anything.
             errors[path] = str(error) if str(error).startswith(str(path)) else f"{path}: {error}"
-    _report(paths, errors)
+    # Airflow deactivates all DAGs of a file that has an import error, so under its parser the loader must not raise.
+    if not report_import_errors(paths, errors) and errors:
+        raise PipelineError("\n".join(errors.values()), code="invalid_pipeline")
     return dags
-
-
-def _report(paths: list[Path], errors: dict[Path, str]) -> None:
-    """Airflow deactivates all DAGs of a file that has an import error, so the loader must not be the one to raise.
-
-    A DAG file has no public way to report on another file, so this writes into the DagBag that is running it.
-    """
-    frame = inspect.currentframe()
-    while frame and not isinstance(frame.f_locals.get("self"), DagBag):
-        frame = frame.f_back
-    if frame is None:
-        if errors:
-            raise PipelineError("\n".join(errors.values()))
-        return
-    bag: DagBag = frame.f_locals["self"]
-    for path, message in errors.items():
-        bag.log.error("%s", message)
-        bag.import_errors[bag._get_relative_fileloc(str(path))] = message
-    # Airflow drops the old errors of the files that are listed here as parsed.
-    bag.file_last_changed |= dict.fromkeys(map(str, paths), "")

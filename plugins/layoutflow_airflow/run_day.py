@@ -25,7 +25,9 @@ def run_day(dag_run: DagRunProtocol, timezone: str = "UTC") -> date:
         try:
             return date.fromisoformat(str(asked))
         except ValueError:
-            raise PipelineError(f"date: {asked!r} is not a day. Write it like 2026-01-31.") from None
+            raise PipelineError(
+                f"date: {asked!r} is not a day. Write it like 2026-01-31.", code="bad_argument"
+            ) from None
     if dag_run.run_type in ("scheduled", "backfill") and dag_run.data_interval_start:
         return day_of(dag_run.data_interval_start, timezone)
     if audited_days := [event.extra["day"] for event in dag_run.consumed_asset_events if "day" in event.extra]:

@@ -8,8 +8,8 @@ from unittest.mock import MagicMock
 import pendulum
 from airflow.sdk import DAG, BaseOperator, Context
 from airflow.sdk.definitions.param import ParamsDict
-from airflow.sdk.execution_time import macros
-from airflow.sdk.plugins_manager import integrate_macros_plugins
+
+from layoutflow_airflow.private_airflow import template_macros
 
 # Each kind of run, its run type, and whether it has a logical date.
 RUN_KINDS = (
@@ -23,8 +23,7 @@ _NEED_A_LOGICAL_DATE = ("logical_date", "ds", "ts", "data_interval", "prev_data_
 
 
 def template_problems(dag: DAG) -> Iterator[str]:
-    """Airflow leaves `ds` and its kin undefined in a run without a logical date."""
-    integrate_macros_plugins()
+    """Finds templates that fail in some kind of run, as `ds` does in a run without a logical date."""
     environment = dag.get_template_env()
     for task in dag.tasks:
         if not isinstance(task, BaseOperator):
@@ -53,7 +52,13 @@ def _context(task: BaseOperator, run_type: str, dated: bool) -> Context:
     )
     # XComs, Variables and Connections exist only in a real run.
     context: dict[str, Any] = dict.fromkeys(Context.__annotations__, MagicMock())
-    context |= {"dag": task.dag, "task": task, "dag_run": dag_run, "run_id": dag_run.run_id, "macros": macros}
+    context |= {
+        "dag": task.dag,
+        "task": task,
+        "dag_run": dag_run,
+        "run_id": dag_run.run_id,
+        "macros": template_macros(),
+    }
     context |= {"params": ParamsDict(task.params).dump(), "ds": "2026-01-01", "ts": start.isoformat(), **dates}
     if not dated:
         context = {key: value for key, value in context.items() if not key.startswith(_NEED_A_LOGICAL_DATE)}

@@ -39,5 +39,7 @@ def run_request(context: Context, pipeline: Pipeline) -> RunRequest:
     given, known = dag_run.conf or {}, list(context["dag"].params)
     # Airflow takes any key, so a misspelled `date` would quietly process another day.
     if unknown := [key for key in given if key not in known]:
-        raise PipelineError(f"{unknown[0]!r} is not a parameter of this DAG. {nearest(unknown[0], known)}")
+        raise PipelineError(
+            f"{unknown[0]!r} is not a parameter of this DAG. {nearest(unknown[0], known)}", code="bad_argument"
+        )
     return RunRequest(run_day(dag_run, pipeline.timezone), given.get("rebuild") is True)

@@ -1,27 +1,31 @@
 """The task that writes one step of a pipeline."""
 
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
 
-from airflow.providers.apache.spark.hooks.spark_submit import SparkSubmitHook
-from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
 from airflow.sdk import Connection, Context
-from airflow.sdk.exceptions import AirflowException
 
+from layoutflow.errors import LayoutflowError
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import SparkSettings
-from layoutflow.submit.job import Event, Job, JobOutput
-from layoutflow_airflow.submission_hook import SubmissionHook, cluster_of
+from layoutflow.results import RunReport
+from layoutflow.submit.job import Job
+from layoutflow_airflow.connections import master_of
+from layoutflow_airflow.private_spark_provider import SubmissionOperator
 from layoutflow_airflow.task_scope import find_connection, task_scope
 from layoutflow_airflow.trigger_form import run_request
+
+if TYPE_CHECKING:
+    from layoutflow.submit.events import Event
 
 
 def spark_settings(pipeline: Pipeline, step: str) -> SparkSettings:
     return pipeline.spark.overridden_by(pipeline.step(step).spark)
 
 
-class LayoutWriteOperator(SparkSubmitOperator):
-    """Submits one step for the run's day, and returns the token by which its audit finds the commit."""
+class LayoutWriteOperator(SubmissionOperator):
+    """Submits one step for the run's day, and returns the report whose commit its audit demands."""
 
     # Nothing is rendered: {{ in a user's SQL or path is text.
     template_fields: Sequence[str] = ()
@@ -33,8 +37,9 @@ class LayoutWriteOperator(SparkSubmitOperator):
         self.pipeline = pipeline
         self.step = step
 
-    def execute(self, context: Context) -> str:  # type: ignore[override]
+    def execute(self, context: Context) -> dict[str, Any] | None:  # type: ignore[override]
         # Storage libraries are imported here, not when the DAG is parsed.
+        from layoutflow.audit.text import report_line
         from layoutflow.submit.launch import settle_without_spark
 
         settings = spark_settings(self.pipeline, self.step)
@@ -43,43 +48,35 @@ class LayoutWriteOperator(SparkSubmitOperator):
             self.log.info("Processing %s for %s (%s).", self.step, request.day, self.pipeline.timezone)
             connection = find_connection(settings.connection)
             job = Job(pipeline=self.pipeline, steps=(self.step,), days=(request.day,), rebuild=request.rebuild)
-            if report := settle_without_spark(job):
-                self._log_event(Event(report=report))
-            else:
-                self._submit(job, connection, context)
-        return job.token
+            if report := settle_without_spark(job) or self._submit(job, connection, context):
+                self.log.info("%s", report_line(report))
+        return report.model_dump(mode="json") if report else None
 
-    def _submit(self, job: Job, connection: Connection | None, context: Context) -> None:
+    def _submit(self, job: Job, connection: Connection | None, context: Context) -> RunReport | None:
+        from layoutflow.audit.receipts import Receipt, take_receipt
+        from layoutflow.submit.events import JobMonitor
         from layoutflow.submit.submission import prepare_submission
 
-        master, deploy_mode = cluster_of(connection)
-        output = JobOutput(self._log_event)
+        master = master_of(connection) if connection else None
+        deploy_mode = connection.extra_dejson.get("deploy-mode") if connection else None
         with prepare_submission(job, master=master, deploy_mode=deploy_mode) as submission:
-            self.application = submission.application
-            self._prepared = submission, connection, output
-            self._hook = None
             self.log.info("Submitting to %s.", submission.master)
-            try:
-                super().execute(context)
-            except AirflowException:
-                error = output.error()
-                self.log.error("%s", error)
-                self.log.info("::group::Spark's last output")
-                self.log.info("%s", "\n".join(output.noise))
-                self.log.info("::endgroup::")
-                raise error from None
+            monitor = JobMonitor(submission.events_file, self._log_progress)
+            exit_status = self.run_submission(submission, connection, monitor, context)
+            monitor.read_events()
+        if exit_status is None:
+            return take_receipt(self.pipeline.path_of(self.step), job.token).report
+        receipt = Receipt()
+        with suppress(LayoutflowError, OSError):  # The warehouse may be what failed the job.
+            receipt = take_receipt(self.pipeline.path_of(self.step), job.token)
+        monitor.failure = monitor.failure or receipt.failure
+        error = monitor.error(exit_status)
+        self.log.error("[%s] %s", error.code, error)
+        self.log.info("::group::Spark's last output")
+        self.log.info("%s", "\n".join(monitor.output))
+        self.log.info("::endgroup::")
+        raise error
 
-    def _get_hook(self) -> SparkSubmitHook:
-        return SubmissionHook(*self._prepared, self.conf)
-
-    def on_kill(self) -> None:
-        if self._hook:
-            self._hook.on_kill()
-
-    def _log_event(self, event: Event) -> None:
-        from layoutflow.audit.text import report_line
-
+    def _log_progress(self, event: "Event") -> None:
         if event.progress:
             self.log.info("%s", event.progress)
-        if event.report:
-            self.log.info("%s", report_line(event.report))

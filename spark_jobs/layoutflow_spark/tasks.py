@@ -1,15 +1,12 @@
 """Runs functions over items, on the executors or in this process."""
 
-import json
-import os
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
-from layoutflow import errors
-from layoutflow.stores.s3_settings import s3_environment
+from layoutflow.errors import LayoutflowError
+from layoutflow.stores.credentials import using_credentials
+from layoutflow.stores.registry import portable_keyring
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
@@ -17,45 +14,46 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MARK = "LAYOUTFLOW_TASK_ERROR"
-
 
 @dataclass(frozen=True)
 class Workers:
+    """Spark's executors, or this process if there is no context."""
+
     context: "SparkContext | None" = None
-    """None: this process."""
     parallelism: int = 1
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if self.context is None or not items:
             return [function(item) for item in items]
-        environment = s3_environment()
+        answers = self.context.parallelize(items, len(items)).map(as_task(function, self.context)).collect()
+        return [result_of(answer) for answer in answers]
 
-        def task(item: Item) -> Result:
-            with on_executor(environment):
+
+def as_task(function: Callable[[Item], Result], context: "SparkContext") -> Callable[[Item], Result | LayoutflowError]:
+    """Wraps `function` for an executor. Pass what it returns to `result_of`.
+
+    The driver's credentials travel inside the task, so they are in no argument list or Spark setting. An error of ours
+    travels back as a value, because of a raised one Spark hands the driver only a traceback's text.
+    """
+    keyring = portable_keyring()
+    is_local = str(context.master).startswith("local")
+    attempts = 1 if is_local else int(context.getConf().get("spark.task.maxFailures", "4"))
+
+    def task(item: Item) -> Result | LayoutflowError:
+        from pyspark import TaskContext
+
+        try:
+            with using_credentials(keyring):
                 return function(item)
+        except LayoutflowError as error:
+            if error.retryable and (running := TaskContext.get()) and running.attemptNumber() + 1 < attempts:
+                raise
+            return error
 
-        with errors_from_executors():
-            return self.context.parallelize(items, len(items)).map(task).collect()
-
-
-@contextmanager
-def on_executor(environment: Mapping[str, str]) -> Iterator[None]:
-    """The driver's S3 settings travel inside the task, so they are in no argument list or Spark setting."""
-    os.environ.update(environment)
-    try:
-        yield
-    except errors.LayoutflowError as error:
-        # Spark hands the driver only a traceback's text.
-        raise RuntimeError(f"{_MARK} {json.dumps([type(error).__name__, str(error)])}") from None
+    return task
 
 
-@contextmanager
-def errors_from_executors() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if not (found := re.search(rf"{_MARK} (\[.*\])", str(error))):
-            raise
-        kind, message = json.loads(found[1])
-        raise getattr(errors, kind, errors.DataError)(message) from None
+def result_of(answer: Result | LayoutflowError) -> Result:
+    if isinstance(answer, LayoutflowError):
+        raise answer
+    return answer

@@ -114,7 +114,8 @@ bag = DagBag("dags")
 assert len(bag.dags) == 6 and not bag.import_errors, bag.import_errors
 assert [plugin["name"] for plugin in plugins_manager.get_plugin_info()] == ["layoutflow"]
 assert not plugins_manager.get_import_errors()
-assert not {"pyspark", "boto3", "deltalake", "layoutflow.stores", "layoutflow_airflow.ui.routes"} & set(sys.modules)
+heavy = {"pyspark", "boto3", "deltalake", "layoutflow.stores.storage", "layoutflow_airflow.ui.routes"}
+assert not heavy & set(sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", script], cwd=PROJECT, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

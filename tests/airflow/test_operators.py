@@ -3,8 +3,11 @@
 import json
 import logging
 import os
+import sys
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from types import SimpleNamespace
 
 import psutil
@@ -13,9 +16,10 @@ from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowFailException
 from structlog.testing import capture_logs
 
-from layoutflow.errors import TransientError
+from layoutflow.errors import MissingInputError, TransientError
+from layoutflow.model.locations import private_folder
+from layoutflow.stores.registry import store_of
 from layoutflow.submit import submission
-from layoutflow.submit.job import EVENT_PREFIX
 from layoutflow_airflow import build_dag
 from layoutflow_airflow.task_scope import task_scope
 
@@ -25,6 +29,25 @@ STORAGE = {
     "password": "static-key-value",
     "extra": {"endpoint_url": "http://127.0.0.1:9", "region_name": "eu-west-1"},
 }
+
+# Plays a driver without a JVM. The script's last two arguments are the job's file and the master.
+DRIVER = f"""
+for word; do job=$master; master=$word; done
+{sys.executable} -c 'from layoutflow_spark.run.main import main; exit(main("'$job'", "local"))'
+"""
+# As a cluster does, this gives the driver a copy of the job's file, and keeps its output.
+CLUSTER_DRIVER = f'cp "$TMPDIR/layoutflow-job.json" .; exec > /dev/null 2>&1{DRIVER}'
+
+
+def event(**fields):
+    return f"""echo '{json.dumps(fields)}' >> "$TMPDIR/events.jsonl" """
+
+
+def audit(pipeline, written):
+    pushed = {}
+    task_instance = SimpleNamespace(map_index=-1, xcom_pull=lambda task_ids: written, xcom_push=pushed.__setitem__)
+    task = build_dag(pipeline).get_task("copy.audit")
+    return task.execute({"ti": task_instance, "outlet_events": defaultdict(SimpleNamespace)})
 
 
 @pytest.fixture
@@ -37,7 +60,7 @@ def write_task(make_pipeline, make_run, tmp_path, monkeypatch):
     monkeypatch.setattr(submission, "local_java_options", lambda *_: [])
 
     def make(script="", **spark):
-        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin").mkdir(exist_ok=True)
         (binary := tmp_path / "bin" / "spark-submit").write_text(
             f'#!/bin/sh\ncd "{tmp_path}"\necho "$@" > arguments\nenv > environment\n{script}\n'
         )
@@ -70,7 +93,7 @@ def test_the_connection_decides_where_spark_runs(write_task, tmp_path, monkeypat
         monkeypatch.setenv("AIRFLOW_CONN_CLUSTER", json.dumps({"conn_type": "spark", **connection}))
     monkeypatch.setenv("AIRFLOW_CONN_LAKE", json.dumps(STORAGE))
     _, run = write_task(connection="${CLUSTER:-}", storage_connection="lake", conf={"spark.my.token": "hunter2"})
-    assert run().isalnum()
+    run()
     arguments, environment = ((tmp_path / name).read_text() for name in ("arguments", "environment"))
     assert [option for option in expected if option in arguments] == expected
     assert not any(text in arguments for text in ("--conf", "hunter2", "static-key"))
@@ -82,14 +105,15 @@ def test_storage_keys_are_masked_and_last_only_for_the_task(monkeypatch):
     monkeypatch.setenv("AWS_SESSION_TOKEN", "of-other-keys")
     before = dict(os.environ)
     with task_scope("lake"):
-        assert (os.environ["AWS_ENDPOINT_URL"], os.environ["AWS_REGION"]) == ("http://127.0.0.1:9", "eu-west-1")
-        assert "AWS_SESSION_TOKEN" not in os.environ
+        found = store_of("s3://lake").credentials("s3://lake")
+        assert (found.endpoint, found.region, found.session_token) == ("http://127.0.0.1:9", "eu-west-1", None)
+        assert os.environ == before
         assert redact("static-key-id static-key-value") == "*** ***"
-    assert os.environ == before
+    assert store_of("s3://lake").credentials("s3://lake").access_key != "static-key-id"
 
 
 def test_sparks_noise_stays_out_of_the_log(write_task, caplog):
-    _, run = write_task(f"""printf 'INFO noise \\377\\n{EVENT_PREFIX}{{"progress": "planning"}}\\n'""")
+    _, run = write_task(f"""printf 'INFO noise \\377\\n'; {event(progress="planning")}""")
     with caplog.at_level(logging.INFO), capture_logs() as records:
         run()
     assert records[-1]["event"] == "planning"
@@ -97,17 +121,51 @@ def test_sparks_noise_stays_out_of_the_log(write_task, caplog):
 
 
 @pytest.mark.parametrize(
-    ("line", "error"),
+    ("script", "error", "words"),
     [
-        ("java.lang.OutOfMemoryError: the cause", TransientError),
-        (EVENT_PREFIX + '{"failure": {"message": "the cause", "retryable": true}}', TransientError),
-        (EVENT_PREFIX + '{"failure": {"message": "the cause", "retryable": false}}', AirflowFailException),
+        ("echo 'java.lang.LinkageError: the cause'", TransientError, r"\[spark_failed\] .*the cause"),
+        (
+            event(failure={"kind": "MissingInputError", "code": "late", "message": "why"}),
+            MissingInputError,
+            r"\[late\] why",
+        ),
+        (
+            event(failure={"kind": "DataError", "code": "bad", "message": "why"}),
+            AirflowFailException,
+            r"DataError: \[bad\] why",
+        ),
+        ("kill -9 $$", TransientError, r"\[process_killed\] Spark's JVM was killed.*memory.*"),
     ],
 )
-def test_a_failure_gives_its_cause_and_is_retried_only_if_that_can_help(write_task, line, error):
-    _, run = write_task(f"echo '{line}'; seq 500; exit 1")
-    with pytest.raises(error, match=r"\A.*the cause\Z"):
+def test_a_failure_gives_its_cause_and_is_retried_only_if_that_can_help(write_task, script, error, words):
+    _, run = write_task(f"{script}; seq 500; exit 1")
+    with pytest.raises(error, match=rf"\A{words}\Z"):
         run()
+
+
+def test_a_driver_in_the_cluster_reports_its_cause_and_then_its_commit(write_task, tmp_path):
+    task, run = write_task(CLUSTER_DRIVER, master="yarn", deploy_mode="cluster")
+    (tmp_path / "raw.csv").write_text("id\nask @layoutflow team\n")
+    with pytest.raises(AirflowFailException, match=r"(?s)DataError: \[\w+\] copy: .*ask @layoutflow team"):
+        run()
+    (tmp_path / "raw.csv").write_text("id\n1\n2\n")
+    written = json.loads(json.dumps(run()))
+    assert not [file for file in tmp_path.glob("warehouse/_layoutflow/copy/receipts/**/*") if file.is_file()]
+    assert audit(task.pipeline, written)["row_count"] == 2
+
+
+def test_only_receipts_that_no_task_can_need_are_pruned(write_task):
+    task, run = write_task(DRIVER)
+    receipts = Path(private_folder(task.pipeline.path_of("copy")), "receipts")
+    (receipts / "unclaimed").mkdir(parents=True)
+    for name in ("unclaimed/dead.json", "unclaimed/running.json", "released.json"):
+        (receipts / name).touch()
+    for name in ("unclaimed/dead.json", "released.json"):
+        os.utime(receipts / name, (0, 0))
+    written = run()
+    assert sorted(file.name for file in receipts.rglob("*.json")) == ["released.json", "running.json"]
+    (receipts / "released.json").write_text(json.dumps(written))
+    assert audit(task.pipeline, "released")["row_count"] == 1
 
 
 def test_killing_the_task_ends_the_driver_too(write_task, tmp_path):
@@ -119,7 +177,7 @@ def test_killing_the_task_ends_the_driver_too(write_task, tmp_path):
         driver = psutil.Process(int((tmp_path / "driver").read_text()))
         task.on_kill()
         # The driver holds the output pipe, so the task ends only once the driver has.
-        assert isinstance(running.exception(timeout=30), TransientError)
+        assert running.exception(timeout=30).code == "stopped"
     assert not driver.is_running() or driver.status() == psutil.STATUS_ZOMBIE
 
 

@@ -9,7 +9,7 @@ import duckdb
 import pytest
 
 from layoutflow.stores.registry import storage_for
-from layoutflow.submit.environment import temporary_environment
+from tests.production.environment import temporary_environment
 from tests.production.hive import metastore_server
 from tests.production.stack import Stack
 

@@ -9,10 +9,11 @@ from types import SimpleNamespace
 from py4j.java_gateway import GatewayParameters, JavaGateway, launch_gateway
 from py4j.protocol import Py4JError
 
-from layoutflow.submit import jars, spark_conf
-from layoutflow.submit.environment import temporary_environment
+from layoutflow.stores.s3.store import S3
+from layoutflow.submit import jars
 from layoutflow.submit.jvm import java_binary
 from layoutflow.submit.spark_install import spark_home
+from tests.production.environment import temporary_environment
 from tests.production.stack import HOST, QUICK_JVM
 
 JDBC_DRIVER = "org.postgresql:postgresql:42.7.7"
@@ -21,9 +22,13 @@ JDBC_DRIVER = "org.postgresql:postgresql:42.7.7"
 @contextmanager
 def jvm_with_s3(stack, extra_jars):
     """A bare JVM with Spark's jars, and the Hadoop settings that a job would have."""
-    libraries = [spark_home() / "jars" / "*", *jars.resolve_jars([jars.hadoop_aws()]), *extra_jars]
+    libraries = [
+        spark_home() / "jars" / "*",
+        *jars.resolve_jars(S3().spark_packages(jars.hadoop_version())),
+        *extra_jars,
+    ]
     with temporary_environment(stack.s3_variables()), open(stack.folder / "jvm.log", "a") as log:
-        settings = {key.removeprefix("spark.hadoop."): value for key, value in spark_conf.s3_conf().items()}
+        settings = {key.removeprefix("spark.hadoop."): value for key, value in S3().spark_conf("s3://").items()}
         port, process = launch_gateway(
             jarpath=str(next((spark_home() / "jars").glob("py4j-*"))),
             classpath=os.pathsep.join(map(str, libraries)),

@@ -15,7 +15,7 @@ from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.records import TableState
 from layoutflow.stores.registry import storage_for
-from layoutflow.submit.environment import temporary_environment
+from tests.production.environment import temporary_environment
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 
 pytestmark = pytest.mark.servers

@@ -54,7 +54,10 @@ def test_a_driver_in_the_cluster_gets_everything_with_the_job(prepare, monkeypat
         assert shipped["sources"]["raw"]["path"] == "s3://bucket/in"
         code = zipfile.ZipFile(settings["spark.submit.pyFiles"]).namelist()
         assert {"rules.py", "layoutflow/submit/job.py", "layoutflow_spark/run/main.py"} <= set(code)
-    assert settings["spark.jars"] == f"/jars/{jars.DELTA},/jars/{jars.hadoop_aws()},/jars/log-store"
+    assert (
+        settings["spark.jars"]
+        == f"/jars/{jars.DELTA},/jars/org.apache.hadoop:hadoop-aws:{jars.hadoop_version()},/jars/log-store"
+    )
     assert settings[f"spark.{manager}.AWS_ENDPOINT_URL"] == settings["spark.hadoop.fs.s3a.endpoint"]
     assert not [key for key in settings if "pyspark." in key or "extraClassPath" in key], "those name paths of ours"
     assert ("hadoop-aws" in ready.environment.get("SPARK_DIST_CLASSPATH", "")) == (master == KUBERNETES)
@@ -86,7 +89,7 @@ def test_a_table_overrides_its_pipeline_and_the_site_but_lists_add_up(prepare, p
 
 @pytest.mark.parametrize("scheme", ["hdfs", "gs", "abfss"])
 def test_a_warehouse_without_an_exclusive_create_is_refused_before_it_is_opened(project, monkeypatch, scheme):
-    monkeypatch.setattr("layoutflow.stores.registry._other_storage", pytest.fail)
+    monkeypatch.setattr("layoutflow.stores.store._opened_by_pyarrow", pytest.fail)
     pipeline = project.declare("sources: {raw: {path: in, format: csv}}\ntables: {copy: {input: raw}}").pipeline
     with pytest.raises(SetupError, match="no exclusive create"):
         run_pipeline(pipeline.model_copy(update={"warehouse": f"{scheme}://127.0.0.1/warehouse"}))

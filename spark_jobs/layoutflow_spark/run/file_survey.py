@@ -13,7 +13,6 @@ import pyarrow.parquet as pq
 from layoutflow.errors import PipelineError, TableError, nearest
 from layoutflow.layout.data_file import DataFile
 from layoutflow.stores.registry import storage_for
-from layoutflow.stores.s3_errors import arrow_code
 from layoutflow_spark.tasks import Workers
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
 
@@ -101,7 +100,7 @@ def _read_footers(path: str, files: Sequence[DataFile]) -> tuple[dict[_Kind, str
             try:
                 parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
             except (pa.ArrowInvalid, OSError) as error:
-                if arrow_code(error):
+                if storage.is_store_failure(error):
                     raise  # The store failed, not the file.
                 raise TableError(
                     f"{path}/{file.path} is not readable Parquet ({error}). Remove or restore it. Nothing was changed."

@@ -1,40 +1,68 @@
 """The job that spark-submit starts."""
 
-import re
-import sys
 import tempfile
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from layoutflow.audit.inspection import audit_run
-from layoutflow.audit.receipts import write_receipt
+from layoutflow.audit.receipts import Receipt, write_receipt
 from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, LayoutflowError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
 from layoutflow.stores.registry import table_storage_for
-from layoutflow.submit.job import Event, Failure, Job
+from layoutflow.submit.events import Event, append_event
+from layoutflow.submit.job import EVENTS_FILE, Job
+from layoutflow.submit.processes import handling_stop_signals, stop_own_jvm, stopping_with_submitter
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.dry_run import DryRun
+from layoutflow_spark.run.failures import describe_failure
 from layoutflow_spark.run.steps import run_step
-
-# SQLSTATE classes 22 (bad data) and 42 (bad query) fail the same way each time.
-_HOPELESS = re.compile(r"\[[A-Z_.]+\].*?SQLSTATE: (22|42(?!K03))\w+", re.DOTALL)
 
 
 def main(job_file: str, master: str) -> int:
-    job = Job.model_validate_json(Path(job_file).read_bytes())
-    engine = Engine(master, lambda message: Event(progress=message).emit())
+    """Runs the job, reports how it ended, and returns the exit status."""
+    job, folder = Job.model_validate_json(Path(job_file).read_bytes()), Path(job_file).parent
+    if not folder.is_absolute():
+        # In cluster mode the driver has only a copy of the job's file, and its output goes to the cluster's log.
+        return _run_and_report(master, job, lambda event: print(event.model_dump_json(exclude_none=True), flush=True))
+    stop_statuses: list[int] = []
+
+    def stop(number: int) -> None:
+        stop_statuses.append(128 + number)
+        if len(stop_statuses) == 1:  # A second signal must not cut the clean-up short.
+            stop_own_jvm()
+            raise SystemExit(stop_statuses[0])
+
+    def emit(event: Event) -> None:
+        # An error during the clean-up can replace the SystemExit. It must be neither retried nor reported.
+        if stop_statuses:
+            raise SystemExit(stop_statuses[0])
+        append_event(folder / EVENTS_FILE, event)
+
+    try:
+        with handling_stop_signals(stop), stopping_with_submitter(folder):
+            return _run_and_report(master, job, emit)
+    except BaseException:
+        if not stop_statuses:
+            raise
+        return stop_statuses[0]
+
+
+def _run_and_report(master: str, job: Job, emit: Callable[[Event], None]) -> int:
+    engine = Engine(master, lambda message: emit(Event(progress=message)))
     try:
         if not engine.is_local:
             engine.context  # noqa: B018  YARN fails an application that never starts one.
-        run_job(engine, job, Event.emit)
+        run_job(engine, job, emit)
     except Exception as error:
         failure = describe_failure(error)
-        Event(failure=failure).emit()
-        return failure.exit_status
+        emit(Event(failure=failure))
+        if not job.audit:
+            with suppress(LayoutflowError, OSError):  # The warehouse may be what failed.
+                write_receipt(job.pipeline.path_of(job.steps[0]), job.token, Receipt(failure=failure))
+        return failure.error.exit_status
     finally:
         if not engine.is_local:
             engine.stop()
@@ -58,12 +86,12 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None]) -> None:
                 if dry_run:
                     continue
                 if not job.audit:
-                    write_receipt(pipeline.path_of(step), report)
+                    write_receipt(pipeline.path_of(step), job.token, Receipt(report=report))
                 elif step not in skipped:
                     result = audit_run(pipeline, step, report)
                     emit(Event(audit=result))
                     if not result.passed:
-                        raise AuditError(failure_message(result))
+                        raise AuditError(failure_message(result), code="audit_failed")
 
 
 @contextmanager
@@ -101,23 +129,3 @@ def _dry_run(engine: Engine, job: Job) -> Iterator[DryRun | None]:
         yield DryRun(scratch)
     finally:
         table_storage_for(scratch).delete_folder(scratch)
-
-
-def describe_failure(error: Exception) -> Failure:
-    """The cause first, out of what may be hundreds of lines of Java stack."""
-    step = "".join(f"{note}: " for note in getattr(error, "__notes__", ())[-1:])
-    if isinstance(error, LayoutflowError):
-        return Failure(message=f"{step}{error}", retryable=error.retryable, exit_status=error.exit_status)
-    traceback.print_exception(error, file=sys.stderr)
-    text = str(error)
-    if found := _HOPELESS.search(text):
-        return Failure(message=f"{step}{found[0][:1000]}", retryable=False)
-    if type(error).__module__.startswith(("py4j", "pyspark")):
-        causes = re.findall(r"^(?:Caused by: |: )?([\w.$]+(?:Error|Exception)\b.*)$", text, re.MULTILINE)
-        return Failure(message=f"{step}{(causes[-1] if causes else text)[:1000]}", retryable=True)
-    where = traceback.extract_tb(error.__traceback__)[-1]
-    is_mistake = isinstance(error, LookupError | TypeError | ValueError | AttributeError | NameError | ArithmeticError)
-    return Failure(
-        message=f"{step}{type(error).__name__}: {text[:1000]} ({where.filename}:{where.lineno})",
-        retryable=not is_mistake,
-    )

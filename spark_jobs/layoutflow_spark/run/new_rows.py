@@ -10,10 +10,9 @@ import pyarrow as pa
 from layoutflow.errors import DataError
 from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
-from layoutflow.stores.s3_settings import s3_environment
 from layoutflow_spark.read.scans import Rows
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.tasks import errors_from_executors, on_executor
+from layoutflow_spark.tasks import as_task, result_of
 from layoutflow_spark.write.bucketed import can_hash
 from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.spec import WriteSpec
@@ -96,14 +95,16 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
 
 
 def spill_on_executors(frame: "DataFrame", spec: WriteSpec) -> tuple["DataFrame", Spill]:
-    environment, names = s3_environment(), frame.columns
+    names = frame.columns
+
+    def spill(batches: Iterable[pa.RecordBatch]) -> Spill:
+        return spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
+
+    answer = as_task(spill, frame.sparkSession.sparkContext)
 
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        with on_executor(environment):
-            spill = spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
-            yield pa.record_batch({"spill": [pickle.dumps(spill)]})
+        yield pa.record_batch({"spill": [pickle.dumps(answer(batches))]})
 
     # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
     results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "spill binary")
-    with errors_from_executors():
-        return results, Spill.of(pickle.loads(row[0]) for row in results.collect())
+    return results, Spill.of(result_of(pickle.loads(row[0])) for row in results.collect())

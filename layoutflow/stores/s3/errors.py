@@ -3,7 +3,7 @@
 import re
 
 from layoutflow.errors import LayoutflowError, SetupError, TransientError
-from layoutflow.stores.s3_settings import s3_endpoint, s3_region
+from layoutflow.stores.s3.credentials import S3Credentials
 
 _WHERE_KEYS_GO = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or name a spark.storage_connection."
 _BAD_KEYS = f"S3 does not accept the keys. {_WHERE_KEYS_GO}"
@@ -26,12 +26,16 @@ _LASTING = {
 }
 
 
-def explained(path: str, code: str) -> LayoutflowError:
+def explained(path: str, code: str, credentials: S3Credentials) -> LayoutflowError:
     """`code` is S3's own, or the client's name for the failure. The server's text is left out: it may quote a key."""
+    region = credentials.region_or_default
     if advice := _LASTING.get(code):
-        return SetupError(f"{path}: {advice.format(region=s3_region())} ({code})")
-    server = s3_endpoint() or f"S3 in {s3_region()}"
-    return TransientError(f"{path}: the request to {server} failed ({code}). If that lasts, check the endpoint.")
+        kind = "unsupported_store" if advice == NO_EXCLUSIVE_CREATE else "store_refused"
+        return SetupError(f"{path}: {advice.format(region=region)} ({code})", code=kind)
+    server = credentials.endpoint or f"S3 in {region}"
+    return TransientError(
+        f"{path}: the request to {server} failed ({code}). If that lasts, check the endpoint.", code="store_unavailable"
+    )
 
 
 def arrow_code(error: Exception) -> str | None:

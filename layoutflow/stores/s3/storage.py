@@ -4,61 +4,65 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
 from pyarrow import fs
 
 from layoutflow.errors import LayoutflowError, SetupError
-from layoutflow.stores.s3_errors import NO_EXCLUSIVE_CREATE, arrow_code, explained
-from layoutflow.stores.s3_settings import s3_endpoint, s3_region
+from layoutflow.stores.s3.credentials import S3Credentials
+from layoutflow.stores.s3.errors import NO_EXCLUSIVE_CREATE, arrow_code, explained
 from layoutflow.stores.storage import FileInfo, TableStorage
 
 _MISSING = ("404", "NoSuchKey")
 _TAKEN = ("PreconditionFailed", "ConditionalRequestConflict")
 
 
-def s3_storage() -> "S3Storage":
-    return _storage(tuple(sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))))
-
-
-@cache
-def _storage(environment: tuple[tuple[str, str], ...]) -> "S3Storage":
-    # pyarrow opens no more connections than it has I/O threads.
-    pa.set_io_thread_count(max(pa.io_thread_count(), S3Storage.requests_in_flight))
-    # Without delayed opening, even a tiny file takes the three requests of a multipart upload.
-    # By default the client gives up on a request that stalls for three seconds, which a busy store can.
-    filesystem = fs.S3FileSystem(
-        request_timeout=60,
-        connect_timeout=10,
-        endpoint_override=s3_endpoint(),
-        region=s3_region(),
-        allow_delayed_open=True,
-    )
-    return S3Storage(filesystem, "s3://")
-
-
 class S3Storage(TableStorage):
-    def __init__(self, filesystem: fs.FileSystem, prefix: str) -> None:
-        super().__init__(filesystem, prefix)
+    def __init__(self, credentials: S3Credentials) -> None:
+        if credentials.access_key and not credentials.secret_key:
+            raise explained("s3://", "PartialCredentialsError", credentials)
+        # pyarrow opens no more connections than it has I/O threads.
+        pa.set_io_thread_count(max(pa.io_thread_count(), self.requests_in_flight))
+        # Without delayed opening, even a tiny file takes the three requests of a multipart upload.
+        # By default the client gives up on a request that stalls for three seconds, which a busy store can.
+        filesystem = fs.S3FileSystem(
+            access_key=credentials.access_key,
+            secret_key=credentials.secret_key,
+            session_token=credentials.session_token,
+            endpoint_override=credentials.endpoint,
+            region=credentials.region_or_default,
+            request_timeout=60,
+            connect_timeout=10,
+            allow_delayed_open=True,
+        )
+        super().__init__(filesystem, "s3://")
+        self._credentials = credentials
         self._session: Any = None
         self._connecting = threading.Lock()
         self._proven_buckets: set[str] = set()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("An open store holds keys, so it is not pickled. Keep the path, and call storage_for.")
 
     def for_spark(self, path: str) -> str:
         return f"s3a://{self.inner(path)}"
 
     def deltalake_options(self) -> dict[str, str]:
         # With "etag", each commit is a PUT with If-None-Match, so two writers cannot both create one version.
-        options = {"AWS_REGION": s3_region(), "aws_conditional_put": "etag"}
-        if endpoint := s3_endpoint():
+        options = {"AWS_REGION": self._credentials.region_or_default, "aws_conditional_put": "etag"}
+        if endpoint := self._credentials.endpoint:
             options |= {"AWS_ENDPOINT_URL": endpoint, "AWS_ALLOW_HTTP": str(endpoint.startswith("http:")).lower()}
-        return options
+        # deltalake fills gaps from the environment, so a token there, which is for other keys, must be covered.
+        keys = self._credentials.secret_variables()
+        return options | {name: value or "" for name, value in keys.items() if value or name in os.environ}
+
+    def is_store_failure(self, error: Exception) -> bool:
+        return arrow_code(error) is not None
 
     @contextmanager
-    def _client(self, path: str, *plain_no: str) -> Iterator[Any]:
-        """A failure with one of these codes only ends the block."""
+    def _client(self, path: str, *expected_codes: str) -> Iterator[Any]:
+        """Yields the boto3 client. A failure with one of `expected_codes` ends the block without an error."""
         import boto3
         from botocore.config import Config
         from botocore.exceptions import BotoCoreError, ClientError
@@ -67,16 +71,19 @@ class S3Storage(TableStorage):
             with self._connecting:
                 self._session = self._session or boto3.Session().client(
                     "s3",
-                    endpoint_url=s3_endpoint(),
-                    region_name=s3_region(),
+                    aws_access_key_id=self._credentials.access_key,
+                    aws_secret_access_key=self._credentials.secret_key,
+                    aws_session_token=self._credentials.session_token,
+                    endpoint_url=self._credentials.endpoint,
+                    region_name=self._credentials.region_or_default,
                     config=Config(max_pool_connections=self.requests_in_flight, retries={"mode": "standard"}),
                 )
             yield self._session
         except ClientError as error:
-            if (code := error.response["Error"].get("Code", "")) not in plain_no:
-                raise explained(path, code) from None
+            if (code := error.response["Error"].get("Code", "")) not in expected_codes:
+                raise explained(path, code, self._credentials) from None
         except BotoCoreError as error:
-            raise explained(path, type(error).__name__) from None
+            raise explained(path, type(error).__name__, self._credentials) from None
 
     def _object(self, path: str) -> dict[str, str]:
         bucket, _, key = self.inner(path).partition("/")
@@ -91,7 +98,7 @@ class S3Storage(TableStorage):
             return super().open(path)
         except OSError as error:
             if code := arrow_code(error):
-                raise explained(path, code) from None
+                raise explained(path, code, self._credentials) from None
             raise
 
     def read(self, path: str) -> bytes | None:
@@ -144,7 +151,7 @@ class S3Storage(TableStorage):
         if (bucket := self._object(existing)["Bucket"]) not in self._proven_buckets:
             with self._client(existing, *_TAKEN) as client:
                 client.put_object(**self._object(existing), Body=b"", IfNoneMatch="*")
-                raise SetupError(f"s3://{bucket}: {NO_EXCLUSIVE_CREATE}")
+                raise SetupError(f"s3://{bucket}: {NO_EXCLUSIVE_CREATE}", code="unsupported_store")
             self._proven_buckets.add(bucket)
 
     def move(self, source: str, target: str) -> bool:

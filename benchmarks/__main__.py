@@ -5,7 +5,7 @@ import os
 
 from benchmarks import costs, dags, layouts, merges, s3_audit, writes
 from benchmarks.harness import WORK, print_table
-from layoutflow.submit.jars import DELTA
+from layoutflow.formats.delta.snapshot import DELTA
 from layoutflow.warm_up import OFF_VARIABLE, warm_up
 
 CASES = {
@@ -29,7 +29,7 @@ if unknown := set(arguments.cases) - CASES.keys():
 os.environ[OFF_VARIABLE] = "1"
 WORK.mkdir(parents=True, exist_ok=True)
 warm_up()
-warm_up([DELTA])
+warm_up(DELTA.packages)
 for name in arguments.cases or CASES:
     print(f"\n### {name}: {CASES[name].__doc__}")
     print_table(CASES[name](arguments.rounds))

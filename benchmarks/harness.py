@@ -18,6 +18,7 @@ import duckdb
 import psutil
 import yaml
 
+from layoutflow.formats.delta.snapshot import DELTA
 from layoutflow.formats.registry import FORMATS
 from layoutflow.sizes import MIB
 from layoutflow.submit import jars, spark_conf
@@ -84,7 +85,7 @@ def stock(recipe: str, *arguments: object, delta: bool = False, conf: Mapping[st
     if delta:
         settings |= {
             **FORMATS["delta"].spark_conf,
-            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars.resolve_jars([jars.DELTA]))),
+            "spark.driver.extraClassPath": os.pathsep.join(map(str, jars.resolve_jars(DELTA.packages))),
         }
     options = [part for key, value in (settings | dict(conf or {})).items() for part in ("--conf", f"{key}={value}")]
     return [

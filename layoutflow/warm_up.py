@@ -8,7 +8,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from layoutflow.errors import LayoutflowError
-from layoutflow.submit.jars import COMET, DELTA, resolve_jars
+from layoutflow.formats.registry import FORMATS
+from layoutflow.model.format_features import formats_with
+from layoutflow.submit.jars import COMET, resolve_jars
 from layoutflow.submit.jvm import ARCHIVE_VARIABLE, class_archive, require_java
 
 
@@ -53,21 +55,18 @@ def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
             "sql": "SELECT day, total, name FROM summed JOIN cleaned USING (day)",
         },
     }
-    if DELTA in packages:
-        tables["merged"] = {
-            "input": "cleaned",
-            "format": "delta",
-            "mode": "merge",
-            "merge": {"keys": "id"},
-            "layout": {"partition_by": "day"},
-        }
-        tables["copied"] = {"input": "merged", "format": "delta"}
+    formats = [found for found in FORMATS.values() if found.packages and set(found.packages) <= set(packages)]
+    for name in (found.name for found in formats):
+        merge = {"mode": "merge", "merge": {"keys": "id"}} if name in formats_with("merge") else {}
+        tables[f"in_{name}"] = {"input": "cleaned", "format": name, "layout": {"partition_by": "day"}, **merge}
+        tables[f"from_{name}"] = {"input": f"in_{name}", "format": name}
+    implied = {COMET, *(package for found in formats for package in found.packages)}
     columns = {"id": "bigint", "name": "string", "ts": "timestamp", "amount": "decimal(10,2)"}
     settings = {
         "name": "warm_up",
         "warehouse": "warehouse",
         "folder": folder,
-        "spark": {"comet": COMET in packages, "packages": [name for name in packages if name not in (COMET, DELTA)]},
+        "spark": {"comet": COMET in packages, "packages": [name for name in packages if name not in implied]},
         "sources": {"rows": {"path": "rows.csv", "format": "csv", "columns": columns}},
         "tables": tables,
     }
@@ -77,6 +76,8 @@ def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
 if __name__ == "__main__":
     try:
         require_java()
-        warm_up([DELTA if name == "delta" else name for name in sys.argv[1:]])
+        warm_up(
+            [package for name in sys.argv[1:] for package in (FORMATS[name].packages if name in FORMATS else [name])]
+        )
     except LayoutflowError as error:
         sys.exit(str(error))

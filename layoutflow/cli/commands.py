@@ -3,13 +3,16 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import date
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from layoutflow.errors import LayoutflowError, PipelineError
+
+if TYPE_CHECKING:
+    from layoutflow.model.pipeline import Pipeline
 
 app = typer.Typer(
     help="Write and audit Spark table layouts.",
@@ -21,11 +24,6 @@ app = typer.Typer(
 TablePath = Annotated[str, typer.Argument(help="The table's folder or URI.")]
 TargetSize = Annotated[str | None, typer.Option(help="Like 128MiB. Default: the table's own, or 256MiB.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and write nothing.")]
-
-
-def _day(help_text: str, *names: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(*names, formats=["%Y-%m-%d"], help=help_text)
-    return option
 
 
 def described(error: Exception) -> str:
@@ -52,6 +50,17 @@ def _size(text: str | None) -> int | None:
         raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}", code="bad_argument") from None
 
 
+def _days(pipeline: "Pipeline", day: str | None, start: str | None, end: str | None) -> tuple[date, ...]:
+    period = pipeline.batch_period
+    if start is None and end is None:
+        return (period.last_finished(pipeline.timezone) if day is None else period.parse_argument("--date", day),)
+    if start and end and day is None:
+        days = period.between(period.parse_argument("--start", start), period.parse_argument("--end", end))
+        if days:
+            return days
+    raise PipelineError("Give either --date, or --start and an --end that is not before it.", code="bad_argument")
+
+
 @app.command()
 def validate(files: list[Path]) -> None:
     """Check pipeline files, and report all errors at once."""
@@ -71,9 +80,9 @@ def validate(files: list[Path]) -> None:
 @app.command()
 def run(
     file: Path,
-    day: Annotated[datetime | None, _day("The day. Default: the last finished one.", "--date")] = None,
-    start: Annotated[datetime | None, _day("The first day of a range.")] = None,
-    end: Annotated[datetime | None, _day("The last day of a range, included.")] = None,
+    day: Annotated[str | None, typer.Option("--date", help="Like 2026-01-31. Default: the last finished day.")] = None,
+    start: Annotated[str | None, typer.Option(help="The first day of a range.")] = None,
+    end: Annotated[str | None, typer.Option(help="The last day of a range, included.")] = None,
     dry_run: DryRun = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Make every table anew from its sources.")] = False,
 ) -> None:
@@ -83,13 +92,8 @@ def run(
     from layoutflow.submit.job import Job
 
     with reporting_errors():
-        if bool(start) != bool(end) or (start and end and (day or start > end)):
-            raise PipelineError(
-                "Give either --date, or --start and an --end that is not before it.", code="bad_argument"
-            )
         pipeline = load_pipeline(file)
-        one_day = day.date() if day else pipeline.batch_period.last_finished(pipeline.timezone)
-        days = pipeline.batch_period.between(start.date(), end.date()) if start and end else (one_day,)
+        days = _days(pipeline, day, start, end)
         job = Job(
             pipeline=pipeline, steps=tuple(pipeline.steps), days=days, rebuild=rebuild, dry_run=dry_run, audit=True
         )
@@ -150,7 +154,7 @@ def compact(
             )
             return
         pipeline = Pipeline(name="compact", warehouse=locations.parent(path), compact={"compact": step})
-        run_and_show(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True))
+        run_and_show(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), {"compact": plan})
 
 
 @app.command()

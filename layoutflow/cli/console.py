@@ -13,15 +13,16 @@ from layoutflow.sizes import format_size
 from layoutflow.submit.events import Event
 from layoutflow.submit.job import Job
 from layoutflow.submit.launch import submit
+from layoutflow.submit.planning import Plans
 from layoutflow.submit.processes import handling_stop_signals, raise_stopped
 
 # Without markup, so that a value such as [bold] stays text.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
-def run_and_show(job: Job) -> None:
+def run_and_show(job: Job, plans: Plans | None = None) -> None:
     with handling_stop_signals(raise_stopped), showing_progress() as show:
-        events = submit(job, show)
+        events = submit(job, show, plans)
     print_results(event.audit for event in events if event.audit)
 
 

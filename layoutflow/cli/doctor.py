@@ -49,13 +49,15 @@ def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
     )
     with connected(job.spark) as settings:
         yield _check("master", lambda: _master(master_of(settings)))
-        yield _check("jars", lambda: f"{len(job_jars(settings, spark_conf.connectors(job)[0]))} besides Spark's own")
+        yield _check(
+            "jars", lambda: f"{len(job_jars(settings, spark_conf.connectors(job).packages))} besides Spark's own"
+        )
         yield _check("warehouse", lambda: _writable(pipeline.resolve(pipeline.warehouse)))
         for name in pipeline.sources:
             yield _check(f"source {name}", partial(_source, job, name))
         for name in pipeline.compact:
             yield _check(f"table {name}", partial(_writable, parent(pipeline.path_of(name))))
-        if any(pipeline.spark.overridden_by(table.spark).metastore for table in pipeline.tables.values()):
+        if any(pipeline.spark_of(step).metastore for step in pipeline.tables):
             yield _check("metastore", partial(_metastores, pipeline))
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import pyarrow as pa
@@ -130,6 +131,16 @@ class Snapshot(ABC):
         return self.state.writers.get(name, Writer())
 
 
+class JavaClass(NamedTuple):
+    """A class of ours that is compiled against a format's packages, and that a Spark setting names."""
+
+    name: str
+    source: Path
+    jar_name: str
+    setting: str
+    """With a {scheme} field for the store."""
+
+
 @dataclass(frozen=True)
 class TableFormat:
     """How to recognize and open the tables of one format, and what Spark needs for them."""
@@ -141,6 +152,8 @@ class TableFormat:
     packages: Sequence[str] = ()
     """Maven coordinates."""
     spark_conf: Mapping[str, str] = field(default_factory=dict)
+    conditional_put: JavaClass | None = None
+    """Makes the commits of the format's own Spark writer safe on a store that needs a conditional PUT."""
 
 
 def first_data_file(folder: str) -> str | None:

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 
 _SCHEME = re.compile(r"([a-z][a-z0-9+]*)://", re.IGNORECASE)
+# Hadoop has schemes of its own for some stores. One table must have one path, whichever is written.
+_SCHEME_ALIASES = {"s3a": "s3", "s3n": "s3"}
 PRIVATE_FOLDER = "_layoutflow"
 
 
@@ -14,19 +16,14 @@ def scheme_of(path: str) -> str | None:
 
 
 def absolute(path: str, folder: Path | None = None) -> str:
-    path = re.sub(r"^s3[an]://", "s3://", path).removeprefix("file://")
+    path = path.removeprefix("file://")
+    scheme, separator, rest = path.partition("://")
+    path = _SCHEME_ALIASES.get(scheme, scheme) + separator + rest if separator else path
     if scheme_of(path) is None:
         return os.path.abspath(os.path.join(folder or Path.cwd(), os.path.expanduser(path)))
     if re.match(r"\w+://[^/]*:[^/]*@", path):
         raise ValueError("The URI holds a password, which would reach logs. Use a connection or the environment.")
     return path.rstrip("/")
-
-
-def for_spark(path: str) -> str:
-    if scheme_of(path) is None:
-        # Without a scheme, a cluster would look on its default file system.
-        return f"file://{path}"
-    return re.sub(r"^s3://", "s3a://", path)
 
 
 def parent(path: str) -> str:

@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 from datetime import UTC, date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
+from layoutflow.errors import PipelineError
+
 DATE_FIELD = re.compile(r"\{date(?::([^}]+))?\}")
 
 
@@ -36,6 +38,16 @@ class Period(ABC):
     def key(self, start: date) -> str:
         """The name of a period's batch. Keys sort in the order of time, and Arrow and Spark can cast them."""
         return str(start)
+
+    def parse_argument(self, argument: str, text: str) -> date:
+        """Like `parse`, for what a user typed as `argument`."""
+        try:
+            return self.parse(text)
+        except ValueError:
+            example = datetime(2026, 1, 31).strftime(self.text_format)
+            raise PipelineError(
+                f"{argument}: {text!r} is not a {self.name}. Write it like {example}.", code="bad_argument"
+            ) from None
 
     def last_finished(self, timezone: str, now: datetime | None = None) -> date:
         return self.step(self.containing(now or datetime.now(UTC), timezone), -1)

@@ -9,8 +9,9 @@ from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import SparkSettings
 from layoutflow.results import Stored
 
+# These lie beside the job's file, if the driver runs beside the submitter.
 EVENTS_FILE = "events.jsonl"
-"""Beside the job's file, if the driver runs beside the submitter."""
+PLANS_FILE = "plans.pickle"
 
 
 def is_sql_setting(key: str) -> bool:
@@ -18,6 +19,8 @@ def is_sql_setting(key: str) -> bool:
 
 
 class Job(Stored):
+    """Some steps of a pipeline, for some days."""
+
     pipeline: Pipeline
     steps: tuple[str, ...]
     days: tuple[date, ...]
@@ -31,9 +34,11 @@ class Job(Stored):
     @property
     def spark(self) -> SparkSettings:
         """The settings of the session. A step's SQL settings are left out: they hold only while it runs."""
+        if len(self.steps) == 1:
+            return self.pipeline.spark_of(self.steps[0])
         settings = self.pipeline.spark
         for step in self.steps:
             own = self.pipeline.step(step).spark
-            static = {key: value for key, value in own.conf.items() if len(self.steps) == 1 or not is_sql_setting(key)}
+            static = {key: value for key, value in own.conf.items() if not is_sql_setting(key)}
             settings = settings.overridden_by(own.model_copy(update={"conf": static}))
         return settings

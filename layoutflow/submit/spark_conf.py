@@ -1,15 +1,16 @@
 """The Spark settings of a job."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from layoutflow.formats.registry import FORMATS, format_at
+from layoutflow.formats.snapshot import TableFormat
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import default_credentials, store_of
 from layoutflow.submit import jars
 from layoutflow.submit.job import Job
-from layoutflow.submit.log_store import LOG_STORE_CLASS, LOG_STORE_SETTING
 
 DEFAULTS = {
     "spark.log.level": "WARN",
@@ -45,7 +46,7 @@ def local_conf() -> dict[str, str]:
 
 
 def remote_driver_conf() -> dict[str, str]:
-    """For cluster mode. Keys stay here, since these settings show in the cluster's UI: that driver uses its own."""
+    """Returns the environment of a driver in the cluster. It gets no keys, since settings show in the cluster's UI."""
     variables = {"LC_ALL": "C.UTF-8", "TZ": "UTC"}
     for credentials in default_credentials():
         variables |= {name: value for name, value in credentials.public_variables().items() if value}
@@ -53,8 +54,16 @@ def remote_driver_conf() -> dict[str, str]:
     return {f"spark.{manager}.{name}": value for manager in managers for name, value in variables.items()}
 
 
-def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
-    """The packages that the job's formats and stores need, and their settings."""
+class Connectors(NamedTuple):
+    """What Spark needs for a job's formats and stores."""
+
+    packages: list[str]
+    conf: dict[str, str]
+    conditional_puts: list[TableFormat]
+    """The formats whose class for conditional PUTs the settings name."""
+
+
+def connectors(job: Job) -> Connectors:
     pipeline = job.pipeline
     packages: list[str] = []
     conf: dict[str, str] = {}
@@ -65,20 +74,25 @@ def connectors(job: Job) -> tuple[list[str], dict[str, str]]:
     declared |= {part.format for name, part in pipeline.tables.items() if name in names}
     tables = [name for name in names if name not in pipeline.sources or pipeline.sources[name].format == "table"]
     declared |= {format_at(pipeline.path_of(name)).name for name in tables}
-    for table_format in FORMATS.values():
-        if table_format.name in declared:
-            packages += table_format.packages
-            conf |= table_format.spark_conf
+    formats = [table_format for name, table_format in FORMATS.items() if name in declared]
+    for table_format in formats:
+        packages += table_format.packages
+        conf |= table_format.spark_conf
     if job.spark.comet:
         packages.append(jars.COMET)
         conf |= COMET
+    schemes = set()
     for path in sorted(map(pipeline.path_of, names)):
         store = store_of(path)
         packages += [name for name in store.spark_packages(jars.hadoop_version()) if name not in packages]
         conf |= store.spark_conf(path)
-        if store.conditional_put_scheme and jars.DELTA in packages:
-            conf[LOG_STORE_SETTING] = LOG_STORE_CLASS
-    return packages, conf
+        schemes |= {store.conditional_put_scheme} - {None}
+    conditional_puts = []
+    for table_format in formats:
+        if schemes and (java_class := table_format.conditional_put):
+            conf |= {java_class.setting.format(scheme=scheme): java_class.name for scheme in schemes}
+            conditional_puts.append(table_format)
+    return Connectors(packages, conf, conditional_puts)
 
 
 def _memory_bytes() -> int:

@@ -1,34 +1,32 @@
 """The one function that builds a spark-submit call, for the CLI and for the Airflow operator."""
 
 import os
+import pickle
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from layoutflow.errors import LayoutflowError, PipelineError
+from layoutflow.errors import PipelineError
 from layoutflow.model.table import SparkSettings
 from layoutflow.model.variables import expand_setting
-from layoutflow.plan.change import NothingToDo
-from layoutflow.plan.step import plan_change
-from layoutflow.sizes import MIB
-from layoutflow.stores.registry import default_credentials, table_storage_for
+from layoutflow.stores.registry import default_credentials
 from layoutflow.submit import spark_conf
 from layoutflow.submit.code_archive import code_archives
 from layoutflow.submit.expansion import with_variables_expanded
 from layoutflow.submit.jars import resolve_jars
-from layoutflow.submit.job import EVENTS_FILE, Job
+from layoutflow.submit.java_classes import conditional_put_jar
+from layoutflow.submit.job import EVENTS_FILE, PLANS_FILE, Job
 from layoutflow.submit.jvm import local_java_options, require_java, warm_up_in_background
-from layoutflow.submit.log_store import LOG_STORE_SETTING, log_store_jar
+from layoutflow.submit.planning import NO_PLANS, Plans, has_little_jvm_work
 from layoutflow.submit.processes import holding_job_folder
 from layoutflow.submit.spark_install import require_spark, spark_home
 from layoutflow.submit.spark_properties import properties_text
 
-LITTLE_WORK_BYTES = 48 * MIB
 _APPLICATION = """\
 import os, sys
 from layoutflow.submit.spark_install import prefer_installed_pyspark
@@ -75,23 +73,28 @@ class Submission:
 
 @contextmanager
 def prepare_submission(
-    job: Job, master: str | None = None, deploy_mode: str | None = None, spark: SparkSettings | None = None
+    job: Job,
+    plans: Plans = NO_PLANS,
+    master: str | None = None,
+    deploy_mode: str | None = None,
+    spark: SparkSettings | None = None,
 ) -> Iterator[Submission]:
-    """`master` and `deploy_mode` are those of a connection; `spark` stands in for the job's own settings."""
+    """Yields the call that runs `job`. Its files last as long as the block.
+
+    `master` and `deploy_mode` are those of a connection, and `spark` stands in for the job's own settings.
+    """
     require_java()
     require_spark()
-    for step in job.steps:
-        table_storage_for(job.pipeline.path_of(step))  # Refuses a store that cannot hold tables.
     settings = spark or job.spark
     master, own_conf = master or master_of(settings), _expanded_conf(settings)
     is_local, is_standalone = master.startswith("local"), master.startswith("spark://")
-    # A standalone cluster cannot run a Python driver, and a job that audits itself answers through its output.
+    # A standalone cluster cannot run a Python driver, and a job that audits itself answers through a file.
     needs_client = is_local or is_standalone or job.audit or job.dry_run
     deploy_mode = "client" if needs_client else settings.deploy_mode or deploy_mode or "client"
-    packages, connector_conf = spark_conf.connectors(job)
+    packages, connector_conf, conditional_puts = spark_conf.connectors(job)
     libraries = job_jars(settings, packages)
     # Last, so that the class archive of the libraries still fits.
-    jars = [*libraries, log_store_jar()] if LOG_STORE_SETTING in connector_conf else libraries
+    jars = [*libraries, *map(conditional_put_jar, conditional_puts)]
     with (
         tempfile.TemporaryDirectory(prefix="layoutflow-", ignore_cleanup_errors=True) as temporary,
         holding_job_folder(Path(temporary)),
@@ -111,6 +114,8 @@ def prepare_submission(
             defaults["spark.pyspark.python"] = (is_standalone and os.environ.get("PYSPARK_PYTHON")) or sys.executable
         needed = connector_conf | {"spark.submit.pyFiles": ",".join(map(str, code_archives(job, folder, is_local)))}
         if deploy_mode == "client":
+            # A driver in the cluster plans for itself: it may have other libraries, and start hours from now.
+            (folder / PLANS_FILE).write_bytes(pickle.dumps(plans))
             needed |= {
                 "spark.pyspark.driver.python": sys.executable,
                 "spark.driver.extraClassPath": os.pathsep.join(map(str, jars)),
@@ -120,7 +125,7 @@ def prepare_submission(
         if is_local:
             needed["spark.driver.defaultJavaOptions"] = " ".join(
                 [
-                    *local_java_options(libraries, _jvm_input_bytes(job) <= LITTLE_WORK_BYTES),
+                    *local_java_options(libraries, has_little_jvm_work(job, plans)),
                     f'"-Djava.io.tmpdir={folder}"',
                 ]
             )
@@ -186,17 +191,3 @@ def _require_upload_path(properties: str) -> None:
             "Set spark.kubernetes.file.upload.path, like s3a://bucket/uploads.",
             code="missing_setting",
         )
-
-
-def _jvm_input_bytes(job: Job) -> int:
-    """About how much data the JVM itself will handle. A step whose input is not there yet reads an earlier step's."""
-    tables = {step: table for step, table in job.pipeline.tables.items() if step in job.steps}
-    if not any(table.has_transform or table.format == "delta" or table.layout.distribute for table in tables.values()):
-        return 0
-    total = 0
-    for step in tables:
-        with suppress(LayoutflowError, NothingToDo):
-            change = plan_change(job.pipeline, step, job.days[-1], job.rebuild)
-            total += sum(read.byte_count for read in change.inputs.values())
-            total += sum(file.bytes for file in change.target.files) if change.table.merge else 0
-    return total * len(job.days)

@@ -10,12 +10,12 @@ from airflow.sdk.exceptions import AirflowSkipException
 from layoutflow.errors import AuditError
 from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
+from layoutflow.model.periods import DAY, Period
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.results import AuditResult, RunReport
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.ui import RESULT_KEY
 from layoutflow_airflow.ui.link import LayoutLink
-from layoutflow_airflow.write_operator import spark_settings
 
 
 def table_asset(path: str) -> Asset:
@@ -37,6 +37,7 @@ class LayoutAuditOperator(BaseOperator):
     template_fields: Sequence[str] = ("path", "partitions")
     operator_extra_links = (LayoutLink(),)
     ui_color = "#dcfce7"
+    period: Period = DAY
 
     def __init__(
         self,
@@ -77,7 +78,7 @@ class LayoutAuditOperator(BaseOperator):
         counts = result.model_dump(include={"file_count", "byte_count", "row_count", "partition_count"})
         counts["findings"] = [finding.code for finding in result.findings]
         if result.run:
-            counts["day"] = result.run.day.isoformat()
+            counts["day"] = self.period.key(result.run.day)
         for outlet in self.outlets:
             if isinstance(outlet, Asset):
                 context["outlet_events"][outlet].extra = counts
@@ -108,11 +109,12 @@ class StepAuditOperator(LayoutAuditOperator):
         super().__init__(
             path=path,
             limits=pipeline.step(step).audit,
-            storage_connection=spark_settings(pipeline, step).storage_connection,
+            storage_connection=pipeline.spark_of(step).storage_connection,
             outlets=[table_asset(path)],
             **kwargs,
         )
         self.pipeline = pipeline
+        self.period = pipeline.batch_period
         self.step = step
         self.write_task_id = write_task_id
 

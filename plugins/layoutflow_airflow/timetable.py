@@ -1,6 +1,6 @@
 """The daily schedule."""
 
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time
 from typing import Any, Self
 from zoneinfo import ZoneInfo
 
@@ -9,8 +9,6 @@ from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, T
 
 from layoutflow.model.periods import DAY
 from layoutflow_airflow.run_day import day_of
-
-ONE_DAY = timedelta(days=1)
 
 
 class DailyTimetable(Timetable):
@@ -37,7 +35,7 @@ class DailyTimetable(Timetable):
         return cls(data["timezone"], time.fromisoformat(data["at"]))
 
     def start_of(self, day: date) -> datetime:
-        """The earliest moment that stands for `day`. Airflow runs no task for a logical date before a DAG's start."""
+        """Returns the earliest moment that stands for `day`, since Airflow runs no task before a DAG's start."""
         return min(self._moment(day), pendulum.datetime(day.year, day.month, day.day)).in_timezone(self.timezone)
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
@@ -50,15 +48,15 @@ class DailyTimetable(Timetable):
             return None
         day = day_of(restriction.earliest, self.timezone)
         if last_automated_data_interval:
-            day = max(day, day_of(last_automated_data_interval.start, self.timezone) + ONE_DAY)
+            day = max(day, DAY.step(day_of(last_automated_data_interval.start, self.timezone), 1))
         if not restriction.catchup:
             day = max(day, DAY.last_finished(self.timezone))
         if restriction.latest and day > day_of(restriction.latest, self.timezone):
             return None
-        return DagRunInfo(run_after=self._moment(day + ONE_DAY, self.at), data_interval=self._interval(day))
+        return DagRunInfo(run_after=self._moment(DAY.step(day, 1), self.at), data_interval=self._interval(day))
 
     def _interval(self, day: date) -> DataInterval:
-        return DataInterval(self._moment(day), self._moment(day + ONE_DAY))
+        return DataInterval(*map(pendulum.instance, DAY.interval(day, self.timezone)))
 
     def _moment(self, day: date, at: time = time()) -> pendulum.DateTime:
         return pendulum.instance(datetime.combine(day, at, ZoneInfo(self.timezone)).astimezone(UTC))

@@ -42,4 +42,4 @@ def run_request(context: Context, pipeline: Pipeline) -> RunRequest:
         raise PipelineError(
             f"{unknown[0]!r} is not a parameter of this DAG. {nearest(unknown[0], known)}", code="bad_argument"
         )
-    return RunRequest(run_day(dag_run, pipeline.timezone), given.get("rebuild") is True)
+    return RunRequest(run_day(dag_run, pipeline.timezone, pipeline.batch_period), given.get("rebuild") is True)

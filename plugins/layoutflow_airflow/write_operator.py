@@ -8,7 +8,6 @@ from airflow.sdk import Connection, Context
 
 from layoutflow.errors import LayoutflowError
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.model.table import SparkSettings
 from layoutflow.results import RunReport
 from layoutflow.submit.job import Job
 from layoutflow_airflow.connections import master_of
@@ -18,10 +17,7 @@ from layoutflow_airflow.trigger_form import run_request
 
 if TYPE_CHECKING:
     from layoutflow.submit.events import Event
-
-
-def spark_settings(pipeline: Pipeline, step: str) -> SparkSettings:
-    return pipeline.spark.overridden_by(pipeline.step(step).spark)
+    from layoutflow.submit.planning import Plans
 
 
 class LayoutWriteOperator(SubmissionOperator):
@@ -40,26 +36,27 @@ class LayoutWriteOperator(SubmissionOperator):
     def execute(self, context: Context) -> dict[str, Any] | None:  # type: ignore[override]
         # Storage libraries are imported here, not when the DAG is parsed.
         from layoutflow.audit.text import report_line
-        from layoutflow.submit.launch import settle_without_spark
+        from layoutflow.submit.planning import plan_ahead, report_without_spark
 
-        settings = spark_settings(self.pipeline, self.step)
+        settings = self.pipeline.spark_of(self.step)
         with task_scope(settings.storage_connection):
             request = run_request(context, self.pipeline)
             self.log.info("Processing %s for %s (%s).", self.step, request.day, self.pipeline.timezone)
             connection = find_connection(settings.connection)
             job = Job(pipeline=self.pipeline, steps=(self.step,), days=(request.day,), rebuild=request.rebuild)
-            if report := settle_without_spark(job) or self._submit(job, connection, context):
+            plans = plan_ahead(job)
+            if report := report_without_spark(job, plans) or self._submit(job, plans, connection, context):
                 self.log.info("%s", report_line(report))
         return report.model_dump(mode="json") if report else None
 
-    def _submit(self, job: Job, connection: Connection | None, context: Context) -> RunReport | None:
+    def _submit(self, job: Job, plans: "Plans", connection: Connection | None, context: Context) -> RunReport | None:
         from layoutflow.audit.receipts import Receipt, take_receipt
         from layoutflow.submit.events import JobMonitor
         from layoutflow.submit.submission import prepare_submission
 
         master = master_of(connection) if connection else None
         deploy_mode = connection.extra_dejson.get("deploy-mode") if connection else None
-        with prepare_submission(job, master=master, deploy_mode=deploy_mode) as submission:
+        with prepare_submission(job, plans, master=master, deploy_mode=deploy_mode) as submission:
             self.log.info("Submitting to %s.", submission.master)
             monitor = JobMonitor(submission.events_file, self._log_progress)
             exit_status = self.run_submission(submission, connection, monitor, context)

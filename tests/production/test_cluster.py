@@ -8,9 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow.model.locations import for_spark
-from layoutflow.stores.registry import storage_for
-from layoutflow.submit.log_store import LOG_STORE_CLASS
+from layoutflow.stores.registry import for_spark, storage_for
 from layoutflow_airflow.local import wait_for
 from tests.production.programs import program
 
@@ -110,5 +108,5 @@ def test_local_spark_reads_and_writes_awkward_partitions_on_s3(project, bucket, 
         done = subprocess.run([program("layoutflow"), command, project.file], capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
     assert duck("from '{table}/*.parquet'", table=f"{bucket}/last") == [
-        (*row, LOG_STORE_CLASS) for row in enumerate(parts * 10)
+        (*row, "layoutflow.ConditionalLogStore") for row in enumerate(parts * 10)
     ]

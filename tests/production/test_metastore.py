@@ -10,7 +10,7 @@ import pytest
 
 from layoutflow.errors import TableError, TransientError
 from layoutflow.submit.job import Job
-from layoutflow.submit.launch import settle_without_spark
+from layoutflow.submit.planning import plan_ahead, report_without_spark
 
 pytestmark = [pytest.mark.servers, pytest.mark.jvm]
 
@@ -79,10 +79,10 @@ def test_a_commit_that_missed_the_metastore_is_registered_by_the_next_run(projec
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("layoutflow_spark.formats.tables.register", lambda *_: 1 / 0)
         project.run()
-    assert settle_without_spark(job) is None
+    assert report_without_spark(job, plan_ahead(job)) is None
     assert project.run()["copy"].outcome == "unchanged"
     assert list(metastore.handler.get_all_tables("late")) == ["copy"]
-    assert settle_without_spark(job).outcome == "unchanged"
+    assert report_without_spark(job, plan_ahead(job)).outcome == "unchanged"
 
 
 def test_a_metastore_that_is_down_is_worth_a_retry(project):

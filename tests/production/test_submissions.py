@@ -10,6 +10,7 @@ import pytest
 
 from layoutflow import run_pipeline
 from layoutflow.errors import PipelineError, SetupError
+from layoutflow.formats.delta.snapshot import DELTA
 from layoutflow.submit import jars, submission
 from layoutflow.submit.job import Job
 
@@ -22,7 +23,7 @@ def prepare(project, monkeypatch):
     for name, value in (KEYS | {"AWS_ENDPOINT_URL": "http://127.0.0.1:9", "SPARK_CONF_DIR": project.folder}).items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(submission, "resolve_jars", lambda packages, _: [Path(f"/jars/{name}") for name in packages])
-    monkeypatch.setattr(submission, "log_store_jar", lambda: Path("/jars/log-store"))
+    monkeypatch.setattr(submission, "conditional_put_jar", lambda _: Path("/jars/log-store"))
     (project.folder / "rules.py").write_text("def same(frame): return frame")
 
     @contextmanager
@@ -56,7 +57,7 @@ def test_a_driver_in_the_cluster_gets_everything_with_the_job(prepare, monkeypat
         assert {"rules.py", "layoutflow/submit/job.py", "layoutflow_spark/run/main.py"} <= set(code)
     assert (
         settings["spark.jars"]
-        == f"/jars/{jars.DELTA},/jars/org.apache.hadoop:hadoop-aws:{jars.hadoop_version()},/jars/log-store"
+        == f"/jars/{DELTA.packages[0]},/jars/org.apache.hadoop:hadoop-aws:{jars.hadoop_version()},/jars/log-store"
     )
     assert settings[f"spark.{manager}.AWS_ENDPOINT_URL"] == settings["spark.hadoop.fs.s3a.endpoint"]
     assert not [key for key in settings if "pyspark." in key or "extraClassPath" in key], "those name paths of ours"

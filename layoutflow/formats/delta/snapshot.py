@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -15,7 +16,7 @@ from layoutflow.formats.delta.records import claim_path, is_staged, records_fold
 from layoutflow.formats.delta.staging import DeltaStaging, open_history
 from layoutflow.formats.delta.statistics import delta_statistics
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, read_footer
-from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first_data_file
+from layoutflow.formats.snapshot import BatchFiles, JavaClass, Snapshot, TableFormat, first_data_file
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.sizes import GIB
 from layoutflow.stores.registry import storage_for
@@ -195,4 +196,10 @@ DELTA = TableFormat(
         "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
         "spark.databricks.delta.snapshotPartitions": "2",
     },
+    conditional_put=JavaClass(
+        "layoutflow.ConditionalLogStore",
+        Path(__file__).with_name("ConditionalLogStore.java"),
+        jar_name="layoutflow-log-store",
+        setting="spark.delta.logStore.{scheme}.impl",
+    ),
 )

@@ -14,6 +14,7 @@ from layoutflow.formats.registration import Registration
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name
+from layoutflow.stores.registry import for_spark
 from layoutflow_spark.sql_text import string_literal
 
 PARTITIONS_PER_STATEMENT = 500
@@ -50,7 +51,7 @@ class Entry:
         stored: Any = self._stored
         hadoop_path = jvm.org.apache.hadoop.fs.Path
         return stored.tableType().name() == "EXTERNAL" and bool(
-            hadoop_path(stored.location()).equals(hadoop_path(locations.for_spark(self.path)))
+            hadoop_path(stored.location()).equals(hadoop_path(for_spark(self.path)))
         )
 
     def declare(self, ddl: str) -> bool:
@@ -115,4 +116,4 @@ def _partition(folder: str) -> str:
 
 
 def _location(path: str) -> str:
-    return string_literal(locations.for_spark(path))
+    return string_literal(for_spark(path))

@@ -11,7 +11,7 @@ from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name, to_ddl
 from layoutflow.plan.inputs import TableInput
-from layoutflow.stores.registry import storage_for
+from layoutflow.stores.registry import for_spark, storage_for
 from layoutflow_spark.formats.interface import SparkFormat
 from layoutflow_spark.formats.metastore import Entry
 from layoutflow_spark.sql_text import column, in_partitions, string_literal
@@ -46,10 +46,8 @@ def parquet_frame(
     _require_readable_names(spark, paths)
     # Spark would otherwise take brackets and braces in a path for a glob.
     reader = spark.read.schema(to_ddl(columns)).option("__globPaths__", "false")
-    reader = (
-        reader.option("basePath", locations.for_spark(base)) if base else reader.option("recursiveFileLookup", "true")
-    )
-    return reader.parquet(*map(locations.for_spark, paths))
+    reader = reader.option("basePath", for_spark(base)) if base else reader.option("recursiveFileLookup", "true")
+    return reader.parquet(*map(for_spark, paths))
 
 
 def bucketed_table_ddl(name: str, table: TableInput) -> str:
@@ -65,7 +63,7 @@ def bucketed_table_ddl(name: str, table: TableInput) -> str:
         f"CREATE TABLE IF NOT EXISTS {name} ({to_ddl(table.description.columns)}) USING parquet "
         "OPTIONS (__globPaths__ 'false') "
         f"{clause('PARTITIONED BY', layout.partition_by)} {buckets if layout.buckets else ''} "
-        f"LOCATION {string_literal(locations.for_spark(table.path))}"
+        f"LOCATION {string_literal(for_spark(table.path))}"
     )
 
 

@@ -1,5 +1,6 @@
 """The job that spark-submit starts."""
 
+import pickle
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -11,9 +12,11 @@ from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, LayoutflowError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
+from layoutflow.results import RunReport
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.events import Event, append_event
-from layoutflow.submit.job import EVENTS_FILE, Job
+from layoutflow.submit.job import EVENTS_FILE, PLANS_FILE, Job
+from layoutflow.submit.planning import NO_PLANS, Plans
 from layoutflow.submit.processes import handling_stop_signals, stop_own_jvm, stopping_with_submitter
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.dry_run import DryRun
@@ -43,19 +46,27 @@ def main(job_file: str, master: str) -> int:
 
     try:
         with handling_stop_signals(stop), stopping_with_submitter(folder):
-            return _run_and_report(master, job, emit)
+            return _run_and_report(master, job, emit, _submitted_plans(folder))
     except BaseException:
         if not stop_statuses:
             raise
         return stop_statuses[0]
 
 
-def _run_and_report(master: str, job: Job, emit: Callable[[Event], None]) -> int:
+def _submitted_plans(folder: Path) -> Plans:
+    try:
+        plans: Plans = pickle.loads((folder / PLANS_FILE).read_bytes())
+    except (LayoutflowError, OSError):
+        return {}  # Loading a plan opens its tables. Planning again gives the error in its place, if it lasts.
+    return plans
+
+
+def _run_and_report(master: str, job: Job, emit: Callable[[Event], None], plans: Plans = NO_PLANS) -> int:
     engine = Engine(master, lambda message: emit(Event(progress=message)))
     try:
         if not engine.is_local:
             engine.context  # noqa: B018  YARN fails an application that never starts one.
-        run_job(engine, job, emit)
+        run_job(engine, job, emit, plans)
     except Exception as error:
         failure = describe_failure(error)
         emit(Event(failure=failure))
@@ -69,7 +80,9 @@ def _run_and_report(master: str, job: Job, emit: Callable[[Event], None]) -> int
     return 0
 
 
-def run_job(engine: Engine, job: Job, emit: Callable[[Event], None]) -> None:
+def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans = NO_PLANS) -> None:
+    """Runs each step for each day. `plans` serve the first attempts of the first day."""
+    unused = dict(plans)
     pipeline = job.pipeline
     for day in job.days:
         skipped: set[str] = set()
@@ -80,7 +93,8 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None]) -> None:
                     continue
                 emit(Event(progress=f"{step} {day}: starting"))
                 with _naming(step), _registering(engine, job, step):
-                    report = run_step(engine, job, step, day, dry_run)
+                    plan = unused.pop(step, None) if day == job.days[0] else None
+                    report = plan if isinstance(plan, RunReport) else run_step(engine, job, step, day, dry_run, plan)
                 emit(Event(report=report))
                 skipped |= {step} if report.outcome == "skipped" else set()
                 if dry_run:

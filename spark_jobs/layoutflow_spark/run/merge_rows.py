@@ -17,6 +17,7 @@ from layoutflow.model import locations
 from layoutflow.model.column_types import parse_type, quote_name
 from layoutflow.plan.change import Change
 from layoutflow.results import RowCounts
+from layoutflow.stores.registry import for_spark
 from layoutflow_spark.formats.interface import DELETED, Upsert
 from layoutflow_spark.formats.parquet import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
@@ -146,7 +147,7 @@ def _set_aside(
 def _stage(frame: DataFrame, staging: Staging) -> str:
     name, storage = f"{uuid.uuid4().hex}.parquet", staging.storage
     folder = f"{staging.path}/{name}.parts"
-    frame.coalesce(1).write.parquet(locations.for_spark(folder))
+    frame.coalesce(1).write.parquet(for_spark(folder))
     (part,) = (file.path for file in storage.walk(folder) if file.path.endswith(".parquet"))
     storage.move(part, f"{staging.path}/{name}")
     return name

@@ -1,0 +1,66 @@
+"""Plans a job's steps before it is submitted. The plans size the JVM, and the job carries them out."""
+
+from collections.abc import Mapping
+
+from layoutflow.audit.receipts import Failure
+from layoutflow.errors import LayoutflowError
+from layoutflow.formats.registration import registration_of
+from layoutflow.formats.registry import FORMATS
+from layoutflow.plan.change import Change, NothingToDo
+from layoutflow.plan.step import Plan, plan_step
+from layoutflow.results import RunReport
+from layoutflow.sizes import MIB
+from layoutflow.stores.registry import table_storage_for
+from layoutflow.submit.job import Job
+
+Plans = Mapping[str, Plan | RunReport]
+"""For the job's first day, by step. A step that has nothing to do has its report already."""
+NO_PLANS: Plans = {}
+
+LITTLE_WORK_BYTES = 48 * MIB
+
+
+def plan_ahead(job: Job) -> Plans:
+    """Plans each step whose table and inputs no earlier step will change. The job plans the others in their turn."""
+    pipeline, day = job.pipeline, job.days[0]
+    for step in job.steps:
+        table_storage_for(pipeline.path_of(step))  # Refuses a store that cannot hold tables.
+    plans: dict[str, Plan | RunReport] = {}
+    changing: set[str] = set()
+    for step in job.steps:
+        reads = pipeline.tables[step].reads if step in pipeline.tables else ()
+        if changing.isdisjoint(map(pipeline.path_of, (step, *reads, *pipeline.upstream_of(step)))):
+            try:
+                plans[step] = plan_step(pipeline, step, day, job.rebuild)
+            except NothingToDo as nothing:
+                plans[step] = report = nothing.report(job.token, step, day)
+                if report.outcome == "unchanged":
+                    continue
+            except LayoutflowError as error:
+                if step == job.steps[0]:
+                    raise Failure.of(error, f"{step}: ").error from None
+                break  # The job runs the steps before this one, and then meets the error itself.
+        changing.add(pipeline.path_of(step))
+    return plans
+
+
+def report_without_spark(job: Job, plans: Plans) -> RunReport | None:
+    """Returns the report of a one-step, one-day job that has nothing to write and nothing to register."""
+    (step,) = job.steps
+    if not isinstance(report := plans[step], RunReport):
+        return None
+    registration = registration_of(job.pipeline, step)
+    return None if registration and registration.unregistered_state() else report
+
+
+def has_little_jvm_work(job: Job, plans: Plans) -> bool:
+    """Estimates whether the JVM itself will handle only a little data. Unplanned steps read earlier steps' output."""
+    tables = [table for step, table in job.pipeline.tables.items() if step in job.steps]
+    if not any(table.has_transform or table.layout.distribute or FORMATS[table.format].packages for table in tables):
+        return True
+    changes = [plan for plan in plans.values() if isinstance(plan, Change)]
+    if not changes:
+        return len(job.days) == 1  # A first day without work says nothing of the later ones.
+    total = sum(read.byte_count for change in changes for read in change.inputs.values())
+    total += sum(file.bytes for change in changes if change.upserts for file in change.target.files)
+    return total * len(job.days) <= LITTLE_WORK_BYTES

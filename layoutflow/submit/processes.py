@@ -101,7 +101,7 @@ def holding_job_folder(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def stopping_with_submitter(folder: Path) -> Iterator[None]:
-    """For the driver: sends it SIGTERM if the submitter dies with no chance to, and then removes the job's folder."""
+    """Sends the driver SIGTERM if its submitter dies with no chance to, and then removes the job's folder."""
     orphaned = threading.Event()
 
     def watch() -> None:
@@ -115,12 +115,21 @@ def stopping_with_submitter(folder: Path) -> Iterator[None]:
         yield
     finally:
         if orphaned.is_set():
+            # The JVM still writes into the folder while it shuts down.
+            deadline = time.monotonic() + GRACE_SECONDS
+            while _own_jvm() and time.monotonic() < deadline:
+                time.sleep(0.01)
             shutil.rmtree(folder, ignore_errors=True)
 
 
 def stop_own_jvm() -> None:
-    """For the driver, whose clean-up would otherwise wait on a JVM that is still at work."""
-    # The JVM leads the job's session. If it has died, the parent is some other process.
-    if (parent := os.getppid()) == os.getsid(0) and parent > 1:
+    """Stops the driver's JVM, since the driver's clean-up would wait on one that is still at work."""
+    if jvm := _own_jvm():
         with suppress(ProcessLookupError):
-            os.kill(parent, signal.SIGTERM)
+            os.kill(jvm, signal.SIGTERM)
+
+
+def _own_jvm() -> int | None:
+    # The JVM leads the job's session. If it has died, the driver's parent is some other process.
+    parent = os.getppid()
+    return parent if parent == os.getsid(0) and parent > 1 else None

@@ -151,3 +151,49 @@ def test_a_merge_is_refused_before_it_writes(project, settings, words):
     with pytest.raises(LayoutflowError, match=words):
         project.run()
     assert not (project.warehouse / "t").exists()
+
+
+def test_changes_of_one_moment_apply_in_file_order(project):
+    project.declare(orders().replace("{date}.csv", "{date}/*.csv"))
+    project.deliver(
+        "2026-01-01/a.csv", [(key, "NA", 1, state) for state in ("new", "gone") for key in range(40)], HEADER
+    )
+    project.deliver(
+        "2026-01-01/b.csv", [(key, "NA", 1, state) for state in ("paid", "sent") for key in range(20)], HEADER
+    )
+    project.deliver(
+        "2026-01-02/a.csv",
+        [(0, "NA", 2, "gone"), (0, "NA", 2, "again"), (1, "NA", 2, "x"), (1, "NA", 2, "gone")],
+        HEADER,
+    )
+    project.run("2026-01-01")
+    assert project.rows("orders", "id, state") == [(key, "sent") for key in range(20)]
+    project.run("2026-01-02")
+    assert project.rows("orders", "id, state") == [(0, "again"), *((key, "sent") for key in range(2, 20))]
+
+
+def test_a_tie_that_no_order_decides_stops_the_merge_unless_the_rows_are_equal(project):
+    project.declare(orders().replace("input: raw", "input: taken") + "  taken: {input: raw, mode: append}")
+    project.deliver(
+        "2026-01-01.csv", [(1, "NA", 2, "new"), (1, "NA", 2, "new"), (1, "NA", 1, "a"), (1, "NA", 1, "b")], HEADER
+    )
+    project.run()
+    project.deliver("2026-01-02.csv", [(1, "NA", 3, "paid"), (1, "NA", 3, "sent")], HEADER)
+    with pytest.raises(DataError, match=r'different rows for \{"id":1,"at":3\}.*sequence column'):
+        project.run("2026-01-02")
+    assert project.rows("orders", "id, state") == [(1, "new")]
+
+
+def test_a_null_latest_by_is_rejected_and_a_deleted_key_stays_deleted_within_a_day(project):
+    project.declare(orders().replace("{date}.csv", "in.csv"))
+    for rows in (
+        [(1, "NA", 1, "new"), (2, "NA", 1, "new"), (3, "NA", 1, "new")],
+        [(1, "NA", 5, "gone"), (3, "NA", 5, "gone")],
+        [(3, "NA", 5, "back")],
+        [(1, "NA", 3, "late"), (3, "NA", 3, "late"), (2, "NA", None, "paid")],
+    ):
+        project.deliver("in.csv", rows, HEADER)
+        counts = project.run()["orders"].rows
+    assert project.rows("orders", "id, state") == [(2, "new"), (3, "back")]
+    assert (counts.rejected, counts.deduplicated) == (1, 0)
+    assert project.rows("orders_rejects", "reason LIKE 'at is null%'") == [(True,)]

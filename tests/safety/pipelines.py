@@ -39,3 +39,7 @@ def outcomes(reports):
 def delete_table(project, table):
     shutil.rmtree(project.warehouse / table)
     shutil.rmtree(project.warehouse / "_layoutflow" / table)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}

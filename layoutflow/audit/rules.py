@@ -18,7 +18,6 @@ from layoutflow.sizes import format_size
 Findings = Iterator[Finding]
 MANY_PARTITIONS = 100
 SKEW = 4
-_COMPACT = "Run layoutflow compact on the table."
 
 # Each code, and whether it blocks unless the limits say otherwise.
 CODES = {
@@ -29,6 +28,8 @@ CODES = {
     **dict.fromkeys(("too_many_files", "too_many_files_per_partition", "too_few_rows", "file_growth"), True),
     **dict.fromkeys(("mixed_schemas", "small_partitions", "bucket_size", "skewed_buckets"), False),
     **dict.fromkeys(("unsplittable_input", "join_shuffles", "rejected_rows", "lost_batches"), False),
+    "returned_files": True,
+    "reused_names": False,
 }
 
 
@@ -72,6 +73,7 @@ def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, .
 def check(listing: Listing, expected: Expectation) -> Findings:
     buckets = files_by_bucket(listing)
     yield from _integrity(listing)
+    yield from _returned(listing)
     yield from _against_record(listing, listing.recorded)
     yield from _limits(listing, expected)
     yield from _buckets(buckets, len(listing.partitions), expected.target) if buckets else _sizes(listing, expected)
@@ -110,6 +112,26 @@ def _integrity(listing: Listing) -> Findings:
         ]
         remedy = "Rewrite the odd files, or read with schema merging."
         yield finding("mixed_schemas", f"The files have {len(others) + 1} schemas.", len(others) + 1, 1, remedy, worst)
+
+
+def _returned(listing: Listing) -> Findings:
+    if copies := listing.returned_copies:
+        message = f"{len(copies):,} file(s) that were compacted away are back, so their rows are in the table twice."
+        remedy = "Delete them, and stop the job or sync that restores them."
+        yield finding("returned_files", message, len(copies), 0, remedy, copies)
+    if reused := listing.reused_names:
+        message = f"{len(reused):,} file(s) have names that were compacted away, and other content."
+        remedy = (
+            "If they hold new rows, rename them, and they will be compacted. If they replace the old files, "
+            "whose rows are still in the table, write their partitions anew."
+        )
+        yield finding("reused_names", message, len(reused), 0, remedy, reused)
+
+
+def _compaction_advice(listing: Listing) -> str:
+    if listing.unrelated:
+        return f"{' and '.join(listing.unrelated)} seem to be different tables. Give each a folder of its own."
+    return "Run layoutflow compact on the table."
 
 
 def _against_record(listing: Listing, recorded: Sequence[DataFile] | None) -> Findings:
@@ -154,14 +176,19 @@ def _limits(listing: Listing, expected: Expectation) -> Findings:
         message = (
             f"The table grew from {before:,} to {file_count:,} files; max_file_growth is {limits.max_file_growth:g}×."
         )
-        yield finding("file_growth", message, file_count / before, limits.max_file_growth, _COMPACT, worst)
+        yield finding(
+            "file_growth", message, file_count / before, limits.max_file_growth, _compaction_advice(listing), worst
+        )
 
 
 def _sizes(listing: Listing, expected: Expectation) -> Findings:
     target, found = expected.target, []
-    small = {
-        name: count for name, files in listing.partitions.items() if (count := sum(map(target.is_small, files))) > 1
+    # A compaction leaves these alone, and they have findings of their own.
+    returned = {*listing.returned_copies, *listing.reused_names}
+    partitions = {
+        name: [file for file in files if file.path not in returned] for name, files in listing.partitions.items()
     }
+    small = {name: count for name, files in partitions.items() if (count := sum(map(target.is_small, files))) > 1}
     if small:
         message = f"{len(small):,} partition(s) have more than one file under {format_size(SMALL * target.bytes)}."
         found.append(
@@ -170,20 +197,27 @@ def _sizes(listing: Listing, expected: Expectation) -> Findings:
                 message,
                 max(small.values()),
                 1,
-                _COMPACT,
+                _compaction_advice(listing),
                 _worst(small, lambda count: f"{count:,} small files"),
             )
         )
     large = {
         name: size
-        for name, files in listing.partitions.items()
+        for name, files in partitions.items()
         if (size := max((file.bytes for file in files if target.is_oversized(file)), default=0))
     }
     if large:
         limit = OVERSIZED * target.bytes
         message = f"{len(large):,} partition(s) have a file over {format_size(limit)}."
         found.append(
-            finding("oversized_files", message, max(large.values()), limit, _COMPACT, _worst(large, format_size))
+            finding(
+                "oversized_files",
+                message,
+                max(large.values()),
+                limit,
+                _compaction_advice(listing),
+                _worst(large, format_size),
+            )
         )
     yield from (item.model_copy(update={"blocking": expected.sizes_block}) for item in found)
 

@@ -128,6 +128,9 @@ def compact(
     path: TablePath,
     target_file_size: TargetSize = None,
     sort_by: Annotated[list[str] | None, typer.Option(help="Sort by this column; repeat for more.")] = None,
+    not_bucketed: Annotated[
+        bool, typer.Option("--not-bucketed", help="Files named like 000000_0 are not a Hive table's buckets.")
+    ] = False,
     dry_run: DryRun = False,
 ) -> None:
     """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
@@ -142,7 +145,9 @@ def compact(
 
     with reporting_errors():
         path, day = locations.absolute(path), DAY.last_finished("UTC")
-        step = Compaction(path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()))
+        step = Compaction(
+            path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()), not_bucketed=not_bucketed
+        )
         try:
             plan = plan_compaction(path, step)
         except NothingToDo as nothing:

@@ -25,6 +25,12 @@ class Listing:
     """The files that have each schema."""
     recorded: Sequence[DataFile] | None = None
     """The files that our commits add up to, where storage can disagree with them."""
+    returned_copies: Sequence[str] = ()
+    """Files that were compacted away, and are back with the same content."""
+    reused_names: Sequence[str] = ()
+    """Files with other content, under names that were compacted away."""
+    unrelated: tuple[str, str] | None = None
+    """Two files that seem to be different tables."""
 
     @property
     def files(self) -> list[DataFile]:

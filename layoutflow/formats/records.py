@@ -7,6 +7,7 @@ from typing import Self, TypeVar
 from pydantic import ConfigDict, Field, ValidationError
 
 from layoutflow.errors import TableError
+from layoutflow.formats.parquet.fingerprints import Fingerprint
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored
@@ -125,6 +126,8 @@ class Record(Stored):
     staging: str
     add: tuple[DataFile, ...] = ()
     remove: tuple[str, ...] = ()
+    originals: Mapping[str, Fingerprint] = {}
+    """In a compaction of another job's Parquet table, what each file to remove held."""
     moves_files: bool = True
     """False in the journals that stored format 1 kept for Delta tables."""
     description: Description | None = None

@@ -40,5 +40,7 @@ def private_folder(table_path: str) -> str:
 
 
 def is_hidden(relative_path: str) -> bool:
-    """Spark's rule for what in a table's folder is not data."""
-    return any(part[0] == "." or (part[0] == "_" and "=" not in part) for part in relative_path.split("/") if part)
+    """Spark's rule for what in a table's folder is not data, and the empty objects by which EMR marks folders."""
+    return relative_path.endswith("_$folder$") or any(
+        part[0] == "." or (part[0] == "_" and "=" not in part) for part in relative_path.split("/") if part
+    )

@@ -59,6 +59,8 @@ class Compaction(Settings):
     """None: the table's own target, or 256MiB."""
     sort_by: Names = ()
     """The order of a foreign table whose files do not state theirs."""
+    not_bucketed: bool = False
+    """Says that files with Hive's or Athena's names, such as 000000_0, are not the buckets of a bucketed table."""
     audit: AuditLimits = Field(default_factory=AuditLimits)
     spark: SparkSettings = Field(default_factory=SparkSettings)
 

@@ -1,33 +1,26 @@
-"""Picks the files that a compaction rewrites, and refuses tables that it could not keep whole."""
+"""Picks the files that a compaction rewrites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
-from layoutflow.errors import PipelineError, TableError
+from layoutflow.errors import PipelineError
 from layoutflow.formats.listing import is_selected
+from layoutflow.formats.parquet.compacted_names import returned_files
+from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed
+from layoutflow.formats.parquet.survey import Encoding, read_kinds
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import DataFile, by_folder
-from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.layout.planner import FileTarget, Profile
-from layoutflow.model import locations
+from layoutflow.model.column_types import to_schema
 from layoutflow.model.layout import Layout
 from layoutflow.model.pipeline import Compaction
 from layoutflow.model.table import Scope
 from layoutflow.plan.change import NothingToDo
+from layoutflow.plan.rewrites import Rewrite, Surveyed, in_order, rewrites_as_stored, rewrites_in_schema
 from layoutflow.results import WriteSummary
-from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
-
-# What marks a folder as kept by something that tracks its files by name.
-_OTHER_OWNERS = {
-    "_spark_metadata": "a streaming sink's log",
-    "_delta_log": "a Delta log",
-    ".hoodie": "a Hudi table",
-    "_symlink_format_manifest": "a manifest",
-    "_metadata": "a Parquet summary file",
-    "_orc_acid_version": "a Hive transactional table",
-}
 
 
 @dataclass(frozen=True)
@@ -35,22 +28,36 @@ class CompactionPlan:
     table: Snapshot
     layout: Layout
     partitions: Mapping[str, Sequence[DataFile]]
-    """The files to rewrite. Of a foreign Parquet table, their rows are not counted yet."""
+    """The files to rewrite. In another job's Parquet table, their rows are not counted yet."""
     listed: Mapping[str, FileInfo]
-    """Of a foreign Parquet table: those files as they were when picked."""
+    """In another job's Parquet table, how storage listed those files when they were picked."""
 
     @property
     def files(self) -> list[DataFile]:
         return [file for files in self.partitions.values() for file in files]
 
-    @property
-    def needs_optimize(self) -> bool:
-        """Whether the format's own compaction must do it. Our writer orders by columns only."""
-        return bool(self.layout.zorder_by or self.layout.cluster_by) or not self.table.can_rewrite(self.files)
+    def rewrites(self, survey: Callable[[Sequence[DataFile]], Surveyed] | None = None) -> list[Rewrite] | None:
+        """Reads the files' footers, and raises if they cannot be replaced without loss.
+
+        None if the format's own compaction must do it. A run passes a `survey` that shares `read_kinds` among tasks.
+        """
+        table, layout, survey = self.table, self.layout, survey or partial(read_kinds, self.table.path)
+        # Our writer orders by columns only.
+        if layout.zorder_by or layout.cluster_by or not table.can_rewrite(self.files):
+            return None
+        if table.schema is not None:
+            found = rewrites_in_schema(table.schema, survey(self.files))
+        elif own := table.state.description:
+            columns = {name: kind for name, kind in own.columns.items() if name not in layout.partition_by}
+            found = [Rewrite(self.files, to_schema(columns), Encoding(layout.compression, (), frozenset()))]
+        else:
+            found = rewrites_as_stored(table.path, survey(self.files))
+        return found and in_order(found, layout.row_order)
 
     @property
     def forecast(self) -> WriteSummary:
-        """At today's bytes; small files usually shrink when joined."""
+        """What a dry run shows, at today's bytes: small files usually shrink when joined. It refuses as a run would."""
+        self.rewrites()
         sizes = {name: sum(file.bytes for file in files) for name, files in self.partitions.items()}
         counts = {
             name: len(Profile([0, size], [0, size]).cuts(FileTarget(self.layout.target_file_size))) - 1
@@ -67,33 +74,33 @@ class CompactionPlan:
 
 
 def plan_compaction(path: str, step: Compaction) -> CompactionPlan:
-    """Raises NothingToDo when every partition passes the audit's size rules."""
+    """Raises NothingToDo when every partition passes the audit's size rules. It reads no footer."""
     return plan_compaction_of(open_table(path), step, {})
 
 
 def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> CompactionPlan:
     """Like `plan_compaction`, for a table that is open already and for the partitions in `scope`."""
     layout = _layout_to_keep(table, step)
-    listed: dict[str, FileInfo] = {}
-    partitions: Mapping[str, Sequence[DataFile]]
+    listed = {} if table.exists else list_foreign(table.path)
     if table.exists:
-        partitions = (
-            {} if layout.buckets else by_folder(file for file in table.files if is_selected(file.folder, scope))
-        )
+        files = [file for file in table.files if not layout.buckets and is_selected(file.folder, scope)]
     else:
-        listed = _list_foreign(table.path)
-        partitions = by_folder(DataFile(name, file.size, 0) for name, file in listed.items())
+        returned = returned_files(table.path, listed.values(), table.state.version).names
+        files = [DataFile(name, file.size, 0) for name, file in listed.items() if name not in returned]
     target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
+    broken = {name: files for name, files in by_folder(files).items() if target.is_broken_by(files)}
+    if not broken:
+        raise NothingToDo("no partition needs compaction", table.state.version, exists=True)
+    if listed:
+        require_unbucketed(table.path, (file.path for files in broken.values() for file in files), step.not_bucketed)
     picked = {
         name: sorted(
             (file for file in files if target.is_small(file) or target.is_oversized(file)), key=lambda file: file.path
         )
-        for name, files in partitions.items()
-        if target.is_broken_by(files)
+        for name, files in sorted(broken.items())
     }
-    if not picked:
-        raise NothingToDo("no partition needs compaction", table.state.version, exists=True)
-    return CompactionPlan(table, layout, picked, listed)
+    originals = {file.path: listed[file.path] for files in picked.values() for file in files if listed}
+    return CompactionPlan(table, layout, picked, originals)
 
 
 def _layout_to_keep(table: Snapshot, step: Compaction) -> Layout:
@@ -104,45 +111,7 @@ def _layout_to_keep(table: Snapshot, step: Compaction) -> Layout:
     if step.sort_by or (own.layout.is_planned and size != own.layout.target_file_size):
         raise PipelineError(
             f"{table.path} has a declared layout. Change its size or order in the pipeline file, "
-            "and run with --rebuild."
+            "and run with --rebuild.",
+            code="definition_changed",
         )
     return own.layout.model_copy(update={"target_file_size": size, "distribute": None})
-
-
-def _list_foreign(path: str) -> dict[str, FileInfo]:
-    storage = storage_for(path)
-
-    def refuse(reason: str) -> TableError:
-        return TableError(f"{path} cannot be compacted: {reason}. Nothing was changed.")
-
-    if "=" in locations.name(path):
-        raise refuse("it is a partition; give the table's folder, and only the partitions that need it are rewritten")
-    folder = locations.parent(path)
-    for _ in range(4):
-        if folder.rpartition(":/")[2].strip("/"):  # Not above the root, or the bucket.
-            for marker in ("_delta_log", "_spark_metadata", ".hoodie"):
-                if storage.is_folder(f"{folder}/{marker}"):
-                    raise refuse(f"it lies within {folder}, which has {_OTHER_OWNERS[marker]}")
-            folder = locations.parent(folder)
-    listed = {}
-    if locations.name(path) == "data" and any(
-        name.endswith(".metadata.json") for name in storage.children(f"{locations.parent(path)}/metadata")
-    ):
-        raise refuse("it is an Iceberg table; use Iceberg's rewrite_data_files")
-    for file in storage.walk(path):
-        name = file.path[len(path) + 1 :]
-        for part in name.split("/"):
-            if part in _OTHER_OWNERS:
-                raise refuse(f"it has {_OTHER_OWNERS[part]} ({part}) that names its files")
-        if name.endswith(".metadata.json"):
-            raise refuse("it is an Iceberg table; use Iceberg's rewrite_data_files")
-        if not locations.is_hidden(name):
-            if bucket_of(name) is not None:
-                raise refuse(
-                    f"{name} is a bucket's file, and the buckets' definition is not in the folder. "
-                    "Declare it as a layoutflow table instead"
-                )
-            listed[name] = file
-    if not listed:
-        raise refuse("it has no data files; check the path")
-    return listed

@@ -1,6 +1,9 @@
 """The commit: create record N+1 exclusively, apply it idempotently, mark it done."""
 
+from functools import partial
+
 from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.parquet.file_swap import FileSwap
 from layoutflow.formats.records import Record, TableState, parse_stored
 from layoutflow.model import locations
 from layoutflow.stores.registry import storage_for, table_storage_for
@@ -45,7 +48,7 @@ class Journal:
 
     def commit(self, state: TableState, record: Record) -> TableState:
         if not self.storage.create(self._record_path(state.version + 1), record.model_dump_json().encode()):
-            raise ConflictError(f"{self.table_path}: another writer committed first.")
+            raise ConflictError(f"{self.table_path}: another writer committed first.", code="conflict")
         committed = self._finish(state, record)
         # If this writer was slow, it has just set state.json back, and its copies may have outlived their removal.
         self._caught_up(committed)
@@ -70,8 +73,10 @@ class Journal:
 
     def _finish(self, state: TableState, record: Record) -> TableState:
         after = state.after(record)
-        if after.description or not self._is_overtaken(after, record):
+        if after.description:
             self._apply(after, record)
+        elif record.moves_files and record.remove:
+            FileSwap(self.table_path, after.version, record, partial(self.staged_path, record.staging)).apply()
         self.storage.write(f"{self.folder}/state.json", after.model_dump_json().encode())
         self.storage.delete_folder(self.staged_path(record.staging))
         return after
@@ -82,7 +87,7 @@ class Journal:
         leaving = [f"{warehouse}/{path}" for path in record.side_remove]
         if record.moves_files:
             arriving += [f"{self.table_path}/{file.path}" for file in record.add]
-            leaving += self._originals(after, record)
+            leaving += [f"{self.table_path}/{path}" for path in record.remove]
 
         def publish(path: str) -> bool:
             return storage.move(self.staged_path(record.staging, path), path) or self._exists(path)
@@ -91,12 +96,11 @@ class Journal:
         lost = [path for path, there in zip(arriving, storage.each(publish, arriving), strict=True) if not there]
         # A later record proves that this one was applied in full, and may have removed its files since.
         if lost and not self.has_moved(after):
-            if after.description is None:
-                return  # The table's own job has replaced them.
             raise TableError(
                 f"Commit {after.version} of {self.table_path} cannot finish: its staged file {lost[0]} was deleted. "
                 f"No old file has been removed. Restore {self.staged_path(record.staging)}, or delete "
-                f"{self._record_path(after.version)} and the files that it adds."
+                f"{self._record_path(after.version)} and the files that it adds.",
+                code="damaged_table",
             )
         storage.sync({self.table_path, *map(locations.parent, arriving)})
         storage.each(storage.delete, leaving)
@@ -104,17 +108,3 @@ class Journal:
         storage.sync(left)
         for folder in left:
             storage.drop_empty_folders(folder, self.table_path)
-
-    def _originals(self, after: TableState, record: Record) -> list[str]:
-        """The files to remove. Unlike ours, another job's names can be in use again, for newer rows."""
-        paths = [f"{self.table_path}/{path}" for path in record.remove]
-        if after.description or not (recorded := self.storage.info(self._record_path(after.version))):
-            return paths
-        found = self.storage.each(self.storage.info, paths)
-        return [file.path for file in found if file and file.modified <= recorded.modified]
-
-    def _is_overtaken(self, after: TableState, record: Record) -> bool:
-        """Whether another job replaced the files of a compaction that has not begun to publish."""
-        staged = [self.staged_path(record.staging, file.path) for file in record.add]
-        # In this order: whoever applies the record moves every staged file before removing any original.
-        return len(self._originals(after, record)) < len(record.remove) and all(self.storage.each(self._exists, staged))

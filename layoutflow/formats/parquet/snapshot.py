@@ -54,7 +54,7 @@ class ParquetSnapshot(Snapshot):
             record = self.journal.record(written_in) if written_in else None
             fresh = {file.path for file in record.add} if record else set()
             trusted = {file.path: file for file in self.files if file.path not in fresh}
-        listing = list_parquet(self.path, wanted, trusted)
+        listing = list_parquet(self.path, wanted, trusted, 0 if self.exists else self.state.version)
         if self.has_moved():
             raise ConflictError(f"{self.path} was written while it was being listed.", code="conflict")
         recorded = [file for file in self.files if is_selected(file.folder, wanted)] if self.exists else None

@@ -1,12 +1,12 @@
 """Tasks that yield a step's rows as Arrow batches: from source files, or from a table's own files."""
 
 import uuid
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
 from math import ceil
-from typing import Literal, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -55,6 +55,34 @@ class Rows(NamedTuple):
 
 class Scan(Protocol):
     def rows(self, tally: Tally) -> Iterator[Rows]: ...
+
+
+def open_in_microseconds(source: pa.NativeFile) -> pq.ParquetFile:
+    """Reads INT96 as Spark does. In pyarrow's default unit, times outside 1678 to 2261 wrap around."""
+    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+
+
+def read_row_group(parquet: pq.ParquetFile, path: str, group: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
+    """Raises TableError, naming the column, where the file's pages are damaged or beyond pyarrow."""
+
+    def fails(column: str) -> bool:
+        try:
+            deque(parquet.iter_batches(batch_rows, [group], [column], use_threads=False), maxlen=0)
+        except (pa.ArrowException, OSError):
+            return True
+        return False
+
+    try:
+        yield from parquet.iter_batches(batch_rows, [group], use_threads=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
+        if getattr(error, "errno", None) or storage_for(path).is_store_failure(error):
+            raise
+        column = next(filter(fails, parquet.schema_arrow.names), "")
+        raise TableError(
+            f"{path}: pyarrow cannot read the values of {column!r} ({error}). Restore the file, or write it anew. "
+            "Nothing was changed.",
+            code="unreadable_file",
+        ) from None
 
 
 def constant(value: object, kind: pa.DataType, length: int) -> pa.Array:
@@ -130,7 +158,7 @@ class TableScan:
     batches: Collection[str] | None = None
     keeps_batches: bool = True
     """False: every batch but those."""
-    int96_unit: Literal["us", "ns"] = "us"
+    open_parquet: Callable[[pa.NativeFile], pq.ParquetFile] = open_in_microseconds
     pieces: Sequence[tuple[DataFile, int, int]] = ()
     """A file, and which of how many runs of its row groups."""
 
@@ -162,7 +190,7 @@ class TableScan:
     def _batches_of(self, file: DataFile, source: pa.NativeFile, index: int, count: int) -> Iterator[pa.RecordBatch]:
         path = f"{self.path}/{file.path}"
         with source:
-            parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=self.int96_unit)
+            parquet = self.open_parquet(source)
             if file.rows and parquet.metadata.num_rows != file.rows:
                 raise TableError(
                     f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. "
@@ -173,7 +201,7 @@ class TableScan:
             for group in groups:
                 described = parquet.metadata.row_group(group)
                 rows_in_8_mib = 8 * MIB * described.num_rows // max(described.total_byte_size, 1)
-                for batch in parquet.iter_batches(min(max(rows_in_8_mib, 16), 65_536), [group], use_threads=False):
+                for batch in read_row_group(parquet, path, group, min(max(rows_in_8_mib, 16), 65_536)):
                     yield self._filtered(batch, file)
 
     def _filtered(self, batch: pa.RecordBatch, file: DataFile) -> pa.RecordBatch:

@@ -23,14 +23,18 @@ def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool
     for key in ("partition_by", "bucket_by", "sort_by", "cluster_by", "zorder_by"):
         for name in getattr(layout, key):
             if name not in columns:
-                raise PipelineError(f"layout.{key}: there is no column {name!r}. {nearest(name, columns)}")
+                raise PipelineError(
+                    f"layout.{key}: there is no column {name!r}. {nearest(name, columns)}", code="unknown_column"
+                )
             if "<" in columns[name] or (key == "partition_by" and not is_partition_type(columns[name])):
                 raise PipelineError(
-                    f"layout.{key}: {name!r} is {columns[name]}. Derive a date, integer or string from it."
+                    f"layout.{key}: {name!r} is {columns[name]}. Derive a date, integer or string from it.",
+                    code="invalid_layout",
                 )
     if columns.keys() <= set(layout.partition_by):
         raise PipelineError(
-            "layout.partition_by: every column is a partition column, so files would be empty. Drop one."
+            "layout.partition_by: every column is a partition column, so files would be empty. Drop one.",
+            code="invalid_layout",
         )
     change.target.require_writable(columns, layout.partition_by, change.rebuild)
     return columns

@@ -18,9 +18,9 @@ from layoutflow.results import WriteSummary
 from layoutflow.sizes import KIB, MIB
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.write.blocks import Block, raw_bytes
+from layoutflow_spark.write.encoding import ROW_GROUP_BYTES
 from layoutflow_spark.write.ordering import range_boundaries
 from layoutflow_spark.write.parquet_files import (
-    ROW_GROUP_BYTES,
     PlannedFile,
     SegmentSlice,
     StagedFile,
@@ -90,7 +90,8 @@ class LayoutWrite:
         if len(self._planned) > spec.file_limit:
             raise DataError(
                 f"The layout gives {len(self._planned):,} files, and the limit is {spec.file_limit:,}. Use fewer "
-                "partitions or buckets, or larger files. If you do want them, raise layout.file_limit."
+                "partitions or buckets, or larger files. If you do want them, raise layout.file_limit.",
+                code="layout_limit",
             )
 
     def write(self) -> list[StagedFile]:

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from layoutflow.layout.data_file import DataFile
-from layoutflow.model.column_types import type_name
 from layoutflow.stores.registry import storage_for
-from layoutflow_spark.read.scans import conform
+from layoutflow_spark.read.scans import conform, read_row_group
 from layoutflow_spark.write.ordering import sort_order
 from layoutflow_spark.write.spec import WriteSpec
 
@@ -19,9 +18,9 @@ EVIDENCE = 16
 """A key must put at least this many neighbouring rows in order, which chance all but never does."""
 
 
-def observed_order(path: str, files: Sequence[DataFile], spec: WriteSpec) -> tuple[str, ...]:
+def observed_order(path: str, files: Sequence[DataFile], candidates: Sequence[str], spec: WriteSpec) -> tuple[str, ...]:
     """Ascending keys that all sampled files follow. A wrong guess would change only the order of rows."""
-    schema = pa.schema(column for column in spec.schema if _can_be_key(column.type))
+    schema = pa.schema(map(spec.schema.field, candidates))
     filled = [file for file in files if file.rows > 1] if schema else []
     picked = filled[:: max(1, len(filled) // SAMPLED_FILES)]
     samples = [_first_rows(f"{path}/{file.path}", schema, spec) for file in picked]
@@ -42,17 +41,11 @@ def observed_order(path: str, files: Sequence[DataFile], spec: WriteSpec) -> tup
     return order
 
 
-def _can_be_key(kind: pa.DataType) -> bool:
-    try:
-        return "<" not in type_name(kind) and not isinstance(kind, pa.BaseExtensionType) and kind != pa.null()
-    except ValueError:
-        return False
-
-
 def _first_rows(path: str, schema: pa.Schema, spec: WriteSpec) -> pa.Table:
     with storage_for(path).open(path) as source:
-        parquet = pq.ParquetFile(source, coerce_int96_timestamp_unit=spec.style.int96_unit)
-        return pa.table(conform(next(parquet.iter_batches(SAMPLED_ROWS, use_threads=False)), schema))
+        parquet = spec.style.open(source)
+        groups = (read_row_group(parquet, path, group, SAMPLED_ROWS) for group in range(parquet.num_row_groups))
+        return pa.table(conform(next(chain.from_iterable(groups)), schema))
 
 
 def _is_sorted(rows: pa.Table, spec: WriteSpec) -> bool:

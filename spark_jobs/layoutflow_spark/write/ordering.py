@@ -20,12 +20,21 @@ def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.u
             column = column.cast(column.type.value_type)
         direction = "descending" if name in spec.style.descending else "ascending"
         nulls = "at_end" if name in spec.style.nulls_last else "at_start"
-        # Arrow keeps NaN beside the nulls.
-        for part in (pc.is_nan(column), column) if pa.types.is_floating(column.type) else (column,):
+        for part in _sort_keys(column, name in spec.style.int96_columns):
             keys.append((str(len(keys)), direction, nulls))
             columns[keys[-1][0]] = part
     order: NDArray[np.uint64] = pc.sort_indices(pa.table(columns), sort_keys=keys).to_numpy()
     return order
+
+
+def _sort_keys(column: pa.Array | pa.ChunkedArray, is_int96: bool) -> list[pa.Array]:
+    """The arrays by which Arrow sorts a column into Spark's order."""
+    if is_int96:
+        # Eight bytes of nanoseconds, then four of the day, both little-endian.
+        nanoseconds, day = (pc.binary_slice(column, *bounds) for bounds in ((0, 8), (8, 12)))
+        return [pc.binary_reverse(part.cast(pa.binary())) for part in (day, nanoseconds)]
+    # Arrow keeps NaN beside the nulls.
+    return [pc.is_nan(column), column] if pa.types.is_floating(column.type) else [column]
 
 
 def range_boundaries(samples: Sequence[pa.RecordBatch], range_count: int, spec: WriteSpec) -> pa.RecordBatch:

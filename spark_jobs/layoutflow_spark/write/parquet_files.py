@@ -9,23 +9,19 @@ from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from layoutflow.errors import TransientError
+from layoutflow.errors import TableError, TransientError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import file_name
 from layoutflow.model import locations
-from layoutflow.sizes import MIB
 from layoutflow.stores.registry import table_storage_for
 from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
+from layoutflow_spark.write.encoding import ROW_GROUP_BYTES, encode
 from layoutflow_spark.write.ordering import sort_order
 from layoutflow_spark.write.spec import WriteSpec
 
-ROW_GROUP_BYTES = 128 * MIB
-ROW_GROUP_ROWS = 1 << 20
 MAX_GROUPS_AT_ONCE = 16
-_DICTIONARY_SAMPLE_ROWS = 4096
 
 
 class SegmentSlice(NamedTuple):
@@ -87,7 +83,7 @@ def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile]) -> list[int
     segments, sizes = _Segments(spec), []
     for sample in samples:
         sink = pa.MockOutputStream()
-        _encode(sink, segments.rows(sample.slices), spec)
+        encode(sink, segments.rows(sample.slices), spec)
         sizes.append(sink.size())
     return sizes
 
@@ -107,6 +103,11 @@ def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedF
     return staged
 
 
+def write_empty_files(spec: WriteSpec, folders: Iterable[str]) -> list[StagedFile]:
+    """One file without rows for each of these partitions."""
+    return write_files(spec, [PlannedFile(folder, None, 0, (), 0, 0) for folder in sorted(folders)])
+
+
 def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> StagedFile:
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
     target = planned.path(uuid.uuid4().hex, spec)
@@ -119,98 +120,22 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
             yield rows
 
     with storage.open_output(path) as sink:
-        _encode(sink, noting_batches(), spec)
+        encode(sink, noting_batches(), spec)
     with storage.open(path) as source:
-        written = pq.ParquetFile(source, coerce_int96_timestamp_unit=spec.style.int96_unit)
+        written = spec.style.open(source)
         footer, row_count = written.metadata, planned.row_count
         if footer.num_rows != row_count:
             raise TransientError(
-                f"{path} has {footer.num_rows:,} rows instead of {row_count:,}. Nothing was published."
+                f"{path} has {footer.num_rows:,} rows instead of {row_count:,}. Nothing was published.",
+                code="verification_failed",
+            )
+        if spec.style.template and not spec.style.template.is_followed_by(source):
+            raise TableError(
+                f"{path} does not have the originals' schema and footer keys. Nothing was changed.",
+                code="verification_failed",
             )
         total = 0
         if spec.has_checksum and written.schema_arrow.equals(spec.file_schema):
             total = sum(map(checksum, written.iter_batches(16_384, use_threads=False)))
         file = DataFile(target, source.size(), row_count, tuple(sorted(map(str, days))))
     return StagedFile(file, total, spec.file_statistics(footer, spec.file_schema) if spec.file_statistics else None)
-
-
-def _encode(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], spec: WriteSpec) -> None:
-    groups = _row_groups(batches)
-    group = next(groups)
-    with _open_writer(sink, group, spec) as writer:
-        while group is not None:
-            writer.write_table(group, row_group_size=-(-len(group) // max(1, round(len(group) / ROW_GROUP_ROWS))))
-            group = next(groups, None)
-        if spec.style.metadata:
-            writer.add_key_value_metadata(dict(spec.style.metadata))
-
-
-def _row_groups(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
-    held: list[pa.RecordBatch] = []
-    row_count = byte_count = 0
-    for batch in batches:
-        held.append(batch)
-        row_count, byte_count = row_count + len(batch), byte_count + batch.get_total_buffer_size()
-        if row_count >= ROW_GROUP_ROWS or byte_count >= ROW_GROUP_BYTES:
-            yield pa.Table.from_batches(held)
-            held, row_count, byte_count = [], 0, 0
-    if held:
-        yield pa.Table.from_batches(held)
-
-
-def _open_writer(sink: pa.NativeFile, first: pa.Table, spec: WriteSpec) -> pq.ParquetWriter:
-    style, schema, leaves = spec.style, spec.file_schema, _leaves(spec.file_schema)
-    sample = first.slice(0, _DICTIONARY_SAMPLE_ROWS)
-    # Unlike Spark's writer, Arrow's keeps a dictionary that does not pay.
-    unique = {
-        column.name
-        for column in schema
-        if len(sample) == _DICTIONARY_SAMPLE_ROWS
-        and column.name in leaves
-        and column.type in _OFTEN_UNIQUE
-        and pc.count_distinct(sample[column.name]).as_py() > 0.99 * len(sample)
-    }
-    # Parquet's min and max leave NaN out, so Spark, to which NaN is the greatest value, would skip such rows.
-    with_statistics = [
-        path
-        for path, physical in leaves.items()
-        if physical not in ("FLOAT", "DOUBLE") or (path in schema.names and path not in spec.columns_with_nan)
-    ]
-    positions = list(leaves)
-    return pq.ParquetWriter(
-        sink,
-        schema.with_metadata(style.metadata) if style.keeps_arrow_schema else schema,
-        compression=style.compression,
-        data_page_version="1.0",
-        use_dictionary=[path for path in leaves if path not in unique],
-        write_statistics=with_statistics,
-        write_page_index=True,
-        write_page_checksum=True,
-        store_schema=style.keeps_arrow_schema,
-        store_decimal_as_integer=style.small_decimals_as_integers,
-        use_deprecated_int96_timestamps=style.int96_unit is not None,
-        sorting_columns=[
-            pq.SortingColumn(positions.index(name), name in style.descending, name not in style.nulls_last)
-            for name in spec.row_order
-        ]
-        or None,
-    )
-
-
-_OFTEN_UNIQUE = (
-    pa.string(),
-    pa.binary(),
-    pa.int32(),
-    pa.int64(),
-    pa.float64(),
-    pa.timestamp("us"),
-    pa.timestamp("us", "UTC"),
-)
-
-
-@lru_cache(maxsize=4)
-def _leaves(schema: pa.Schema) -> dict[str, str]:
-    """The path and physical type of each Parquet column."""
-    sink = pa.BufferOutputStream()
-    pq.ParquetWriter(sink, schema).close()
-    return {column.path: column.physical_type for column in pq.read_metadata(pa.BufferReader(sink.getvalue())).schema}

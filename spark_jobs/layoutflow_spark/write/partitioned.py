@@ -46,7 +46,8 @@ def require_few_partitions(count: int, spec: WriteSpec) -> None:
         raise DataError(
             f"partition_by {list(spec.partition_by)} gives at least {count:,} partitions, and the limit is "
             f"{spec.partition_limit:,}. For a column with so many values, use bucket_by or sort_by. "
-            "If you do want them, raise layout.partition_limit."
+            "If you do want them, raise layout.partition_limit.",
+            code="layout_limit",
         )
 
 
@@ -54,7 +55,10 @@ def _value(column: pa.Array, row: int) -> object:
     try:
         return column[row].as_py()
     except (OverflowError, ValueError):
-        raise DataError("A partition date is outside the years 1 to 9999. Filter or correct it in clean.") from None
+        raise DataError(
+            "A partition date is outside the years 1 to 9999. Filter or correct it in clean.",
+            code="bad_partition_value",
+        ) from None
 
 
 def _group_codes(columns: Sequence[pa.Array], length: int) -> Codes:

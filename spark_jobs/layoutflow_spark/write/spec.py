@@ -1,15 +1,15 @@
 """What the write tasks need to know, in plain types that executors can load."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from layoutflow.formats.parquet.footer import FooterTemplate
 from layoutflow.layout.planner import FileTarget
-from layoutflow_spark.read.scans import POSITION
+from layoutflow_spark.read.scans import POSITION, open_in_microseconds
 
 SLOT_COLUMN = "_layoutflow_slot"
 """Set by Spark where it has placed the rows already: the bucket, or the task under `distribute`."""
@@ -23,13 +23,22 @@ class FileStyle:
     """How values are stored. The defaults are Spark's, with TIMESTAMP_MICROS."""
 
     compression: str = "snappy"
-    int96_unit: Literal["us", "ns"] | None = None
-    """Set where timestamps are INT96: the unit in which they are held in memory."""
-    small_decimals_as_integers: bool = True
-    keeps_arrow_schema: bool = False
-    metadata: Mapping[bytes, bytes] = field(default_factory=dict)
+    template: FooterTemplate | None = None
+    """The footer of the files that these replace. Rows are then held in its `plain_schema`."""
+    footer_keys: tuple[tuple[bytes, bytes], ...] = ()
+    bloom_filters: frozenset[tuple[str, ...]] = frozenset()
+    """The paths of the columns that get one."""
     descending: frozenset[str] = frozenset()
     nulls_last: frozenset[str] = frozenset()
+
+    def open(self, source: pa.NativeFile) -> pq.ParquetFile:
+        """Opens a file so that it yields the types that the writer takes."""
+        return self.template.open(source) if self.template else open_in_microseconds(source)
+
+    @cached_property
+    def int96_columns(self) -> frozenset[str]:
+        columns = self.template.head.schema.children if self.template else ()
+        return frozenset(column.name for column in columns if column.physical_type == "INT96")
 
 
 @dataclass(frozen=True)

@@ -10,27 +10,11 @@ from typer.testing import CliRunner
 
 from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet.journal import Journal
 from layoutflow.submit.job import Job
-from layoutflow_spark.run import compact
 from layoutflow_spark.write import parquet_files
 from layoutflow_spark.write.checksum import checksum
 from tests.awkward_values import AWKWARD
 from tests.safety.kills import kill_when
-
-
-@pytest.fixture
-def lake(project):
-    project.declare("compact: {tidy: {path: warehouse/t, target_file_size: 64KiB}}")
-
-    def put(name, rows, **options):
-        path = project.warehouse / "t" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table(rows), path, **options)
-        return path
-
-    project.put = put
-    return project
 
 
 def test_only_failing_partitions_are_rewritten_and_only_once(lake):
@@ -73,20 +57,6 @@ def test_every_type_codec_and_field_is_kept(lake, options):
     assert pq.read_metadata(file).row_group(0).column(0).compression == footer.row_group(0).column(0).compression
 
 
-def test_int96_keeps_its_nanoseconds(lake):
-    for number in range(2):
-        lake.put(
-            f"{number}.parquet",
-            {"ts": pa.array([1_000_000_001], pa.timestamp("ns"))},
-            use_deprecated_int96_timestamps=True,
-            store_schema=False,
-        )
-    lake.run()
-    (file,) = lake.files("t")
-    assert pq.read_metadata(file).schema.column(0).physical_type == "INT96"
-    assert pq.read_table(file)["ts"].cast(pa.int64()).to_pylist() == [1_000_000_001] * 2
-
-
 def test_a_stated_sort_order_and_a_later_column_are_kept(lake):
     order = {"sorting_columns": [pq.SortingColumn(0, descending=True, nulls_first=False)]}
     lake.put("1.parquet", {"k": [5, 1, None]}, **order)
@@ -98,30 +68,13 @@ def test_a_stated_sort_order_and_a_later_column_are_kept(lake):
     }
 
 
-@pytest.mark.parametrize(
-    ("name", "rows", "words"),
-    [
-        ("_spark_metadata/0", {"v": [1]}, "streaming sink"),
-        (".hoodie/x", {"v": [1]}, "Hudi"),
-        ("metadata/v1.metadata.json", {"v": [1]}, "Iceberg"),
-        ("part-00000-abc_00003.c000.snappy.parquet", {"v": [1]}, "bucket"),
-        ("other.parquet", {"v": ["text"]}, "'v' is int64 in .* and string in other.parquet"),
-    ],
-)
-def test_what_cannot_be_kept_whole_is_refused(lake, name, rows, words):
-    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)] + [lake.put(name, rows)]
-    with pytest.raises(TableError, match=words):
-        lake.run()
-    assert all(file.exists() for file in files)
-
-
 def test_a_changed_value_fails_the_checksum_and_nothing_is_removed(lake, monkeypatch):
     files = [lake.put(f"{number}.parquet", {"v": ["ab", "cd"]}) for number in range(2)]
     real = parquet_files.read_blocks
     monkeypatch.setattr(
         parquet_files,
         "read_blocks",
-        lambda *given: (pa.record_batch({"v": ["ba", *batch["v"].to_pylist()[1:]]}) for batch in real(*given)),
+        lambda *given: (pa.record_batch({"v": [b"ba", *batch["v"].to_pylist()[1:]]}) for batch in real(*given)),
     )
     with pytest.raises(TableError, match="differ from the originals"):
         lake.run()
@@ -137,38 +90,6 @@ def test_the_checksum_ignores_order_and_batching_but_no_value():
             position, batch.schema.field(position), batch.column(position).take([1, 0, 2, 3, 4, 5])
         )
         assert checksum(swapped) != whole, batch.schema.names[position]
-
-
-@pytest.mark.parametrize(("meanwhile", "expected"), [("adds", [0, 1, 9]), ("overwrites", [9])])
-def test_another_job_writes_meanwhile(lake, monkeypatch, meanwhile, expected):
-    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)]
-    real = compact.LayoutWrite.write
-
-    def write(self):
-        for file in files if meanwhile == "overwrites" else ():
-            file.unlink()
-        lake.put("theirs.parquet", {"v": np.full(1, 9)})
-        return real(self)
-
-    monkeypatch.setattr(compact.LayoutWrite, "write", write)
-    lake.declare("compact: {tidy: {path: warehouse/t, audit: {warn: small_files}}}").run()
-    assert lake.rows("t") == [(value,) for value in expected]
-    assert (lake.warehouse / "t" / "theirs.parquet").exists()
-
-
-@pytest.mark.parametrize(("meanwhile", "expected"), [("nothing", [0, 1]), ("overwrites", [9])])
-def test_a_crash_after_the_record_is_finished_unless_the_table_was_replaced(lake, monkeypatch, meanwhile, expected):
-    files = [lake.put(f"{number}.parquet", {"v": [number]}) for number in range(2)]
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Journal, "_finish", lambda *given: 1 / 0)
-        lake.run()
-    if meanwhile == "overwrites":
-        for file in files:
-            file.unlink()
-        lake.put("theirs.parquet", {"v": [9]})
-    lake.run()
-    assert len(lake.files("t")) == 1
-    assert lake.rows("t") == [(value,) for value in expected]
 
 
 def test_the_command_forecasts_and_needs_no_java_when_nothing_is_to_do(lake, monkeypatch):

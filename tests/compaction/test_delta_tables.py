@@ -1,0 +1,120 @@
+"""In a Delta table the log's schema is the truth, and the new files are written in it."""
+
+import datetime as dt
+import json
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, Field, write_deltalake
+from deltalake.transaction import AddAction
+
+from layoutflow.model.pipeline import Compaction
+from layoutflow.plan.compaction import plan_compaction
+from tests.compaction.lake import with_bloom_filters
+
+MOMENT = dt.datetime(2026, 1, 5, 10, tzinfo=dt.UTC)
+LAST_DAY = dt.datetime(9999, 12, 31)
+
+
+def append(table, rows, **options):
+    write_deltalake(table, pa.table(rows), mode="append", schema_mode="merge", **options)
+
+
+def add_file(lake, name, rows, **options):
+    """A file of another writer, which pyarrow imitates."""
+    table, size = DeltaTable(lake.table), lake.put(name, rows, **options).stat().st_size
+    table.create_write_transaction([AddAction(name, size, {}, 0, True, "")], "append", table.schema())
+
+
+def only_file(table):
+    (file,) = DeltaTable(table).file_uris()
+    return file
+
+
+def test_files_that_a_merge_wrote_are_joined_with_the_others(lake):
+    for key, value in ((1, "a"), (2, "b"), (3, "c")):
+        append(lake.table, {"id": [key], "v": [value]})
+    merge = DeltaTable(lake.table).merge(pa.table({"id": [1], "v": ["z"]}), "s.id = t.id", "s", "t")
+    merge.when_matched_update_all().execute()
+    lake.run()
+    assert only_file(lake.table)
+    assert lake.rows("t") == [(1, "z"), (2, "b"), (3, "c")]
+
+
+def test_a_struct_that_grew_and_a_column_that_no_file_has(lake):
+    append(lake.table, {"s": [{"a": 1}]})
+    append(lake.table, {"s": [{"a": 2, "b": "x"}]})
+    DeltaTable(lake.table).alter.add_columns([Field("later", "string")])
+    lake.run()
+    rows = pq.read_table(only_file(lake.table)).to_pylist()
+    assert sorted(rows, key=lambda row: row["s"]["a"]) == [
+        {"s": {"a": 1, "b": None}, "later": None},
+        {"s": {"a": 2, "b": "x"}, "later": None},
+    ]
+
+
+def test_int96_beside_int64_and_a_bloom_filter(lake):
+    append(lake.table, {"id": [0], "seen_at": [MOMENT], "local_time": [LAST_DAY]})
+    rows = {"id": [1], "seen_at": [LAST_DAY]}
+    add_file(lake, "spark.parquet", rows, use_deprecated_int96_timestamps=True, bloom_filter_options={"id": True})
+    lake.run()
+    file = only_file(lake.table)
+    assert pq.read_table(file).sort_by("id").to_pydict() == {
+        "id": [0, 1],
+        "seen_at": [MOMENT, LAST_DAY.replace(tzinfo=dt.UTC)],
+        "local_time": [LAST_DAY, None],
+    }
+    assert with_bloom_filters([file]) == {"id"}
+
+
+def test_partition_columns_stay_in_the_log(lake):
+    for number in range(4):
+        append(
+            lake.table, {"v": [number], "p": pa.array(["a b" if number % 2 else None], pa.string())}, partition_by=["p"]
+        )
+    lake.run()
+    assert [pq.read_schema(file).names for file in lake.table.glob("*/*.c000.*")] == [["v"]] * 2
+    assert lake.rows("t", "v, p") == [(0, None), (1, "a b"), (2, None), (3, "a b")]
+
+
+@pytest.mark.parametrize(
+    ("rows", "keys"),
+    [
+        ({"DAY": [dt.date(2026, 1, 5)]}, None),
+        ({"day": [dt.date(1000, 1, 1)]}, {"org.apache.spark.version": "2.4.8"}),
+        ({"day": [MOMENT]}, None),
+    ],
+)
+def test_files_that_only_delta_reads_rightly_are_left_to_optimize(lake, rows, keys):
+    append(lake.table, {"day": [dt.date(2026, 1, 5)]})
+    append(lake.table, {"day": [dt.date(2026, 1, 6)]})
+    step = Compaction(path=str(lake.table))
+    assert plan_compaction(step.path, step).rewrites()
+    add_file(lake, "odd.parquet", rows, keys=keys)
+    assert plan_compaction(step.path, step).rewrites() is None
+
+
+@pytest.mark.jvm
+def test_a_variant_column_is_compacted_by_optimize(lake, spark):
+    spark.sql("SELECT parse_json(string(id)) AS v FROM range(0, 2, 1, 2)").write.save(str(lake.table), "delta")
+    assert lake.run()["tidy"].write.removed_files == 2
+    assert spark.read.load(str(lake.table), "delta").selectExpr("sum(int(v))").first()[0] == 1
+
+
+def test_our_own_append_table_keeps_a_column_that_someone_added_and_its_batch_statistics(project):
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int}}}
+        tables: {events: {input: raw, mode: append, format: delta}}
+    """)
+    table = project.warehouse / "events"
+    project.deliver("in/2026-01-05.csv", [(1,)], "id")
+    project.run("2026-01-05")
+    DeltaTable(table).alter.add_columns([Field("note", "string")])
+    DeltaTable(table).update(new_values={"note": "theirs"})
+    append(table, {"id": pa.array([2], pa.int32()), "_batch": [dt.date(2026, 1, 6)]})
+    project.declare("compact: {tidy: {path: warehouse/events}}", name="upkeep").run()
+    assert project.rows("events", "id, note") == [(1, "theirs"), (2, None)]
+    last = max((table / "_delta_log").glob("*.json")).read_text().splitlines()
+    (statistics,) = (json.loads(action["add"]["stats"]) for action in map(json.loads, last) if "add" in action)
+    assert [statistics[bound]["_batch"] for bound in ("minValues", "maxValues")] == ["2026-01-05", "2026-01-06"]

@@ -4,6 +4,7 @@ import sys
 import pytest
 from hypothesis import HealthCheck, settings
 
+from layoutflow.formats.delta.snapshot import DELTA
 from layoutflow.formats.registry import FORMATS
 from layoutflow.submit import jars, spark_conf
 from layoutflow.submit.jvm import local_java_options
@@ -31,7 +32,7 @@ def spark(tmp_path_factory):
     from pyspark.sql import SparkSession
 
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "LC_ALL": "C.UTF-8"}
-    delta = jars.resolve_jars([jars.DELTA])
+    delta = jars.resolve_jars(DELTA.packages)
     conf = spark_conf.DEFAULTS | spark_conf.local_conf() | dict(FORMATS["delta"].spark_conf)
     conf |= {
         "spark.driver.memory": "3g",

@@ -26,6 +26,10 @@ def absolute(path: str, folder: Path | None = None) -> str:
     return path.rstrip("/")
 
 
+def as_uri(path: str) -> str:
+    return path if scheme_of(path) else f"file://{path}"
+
+
 def parent(path: str) -> str:
     return path.rpartition("/")[0]
 

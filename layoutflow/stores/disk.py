@@ -9,20 +9,21 @@ from contextlib import suppress
 import pyarrow as pa
 from pyarrow import fs
 
-from layoutflow.model.locations import parent
+from layoutflow.model.locations import as_uri, parent
 from layoutflow.stores.storage import FileInfo, TableStorage
 from layoutflow.stores.store import Store
 
 
 class LocalStorage(TableStorage):
     requests_in_flight = 1
+    names_follow_locale = True
 
     def __init__(self) -> None:
         super().__init__(fs.LocalFileSystem(), "")
 
     def for_spark(self, path: str) -> str:
         # Without a scheme, a cluster would look on its default file system.
-        return f"file://{path}"
+        return as_uri(path)
 
     def open_output(self, path: str) -> pa.NativeFile:
         self.make_folder(parent(path))

@@ -1,5 +1,6 @@
 """The file operations that every store offers, and those that a commit needs besides."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,6 +25,8 @@ class Storage:
     """A store that can be read. Subclasses that have an exclusive create can hold tables too."""
 
     requests_in_flight = 32
+    names_follow_locale = False
+    """Whether a JVM decodes the file names of this store by its locale."""
 
     def __init__(self, filesystem: fs.FileSystem, prefix: str) -> None:
         self.filesystem = filesystem
@@ -43,7 +46,8 @@ class Storage:
 
     def is_store_failure(self, error: Exception) -> bool:
         """Tells whether an error met while reading a file comes from the store, and not from the file's content."""
-        return False
+        # pyarrow sets errno for a disk only. Its other clients name themselves in the message.
+        return bool(getattr(error, "errno", None) or re.search("HDFS|google::cloud|Azure", str(error)))
 
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.inner(path))

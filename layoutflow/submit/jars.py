@@ -12,12 +12,10 @@ from functools import cache
 from pathlib import Path
 
 from layoutflow.errors import TransientError
-from layoutflow.formats.registry import FORMATS
 from layoutflow.stores.registry import STORES
 from layoutflow.submit.spark_install import cache_folder, spark_home
 
 COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
-(DELTA,) = FORMATS["delta"].packages
 
 
 @cache

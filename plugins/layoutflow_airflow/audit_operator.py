@@ -20,8 +20,7 @@ from layoutflow_airflow.ui.link import LayoutLink
 
 def table_asset(path: str) -> Asset:
     """Returns a table's Asset. It is named by its place alone, so that its writer and its readers agree."""
-    uri = path if locations.scheme_of(path) else f"file://{path}"
-    return Asset(quote(uri, safe=":/@="))
+    return Asset(quote(locations.as_uri(path), safe=":/@="))
 
 
 class LayoutAuditOperator(BaseOperator):

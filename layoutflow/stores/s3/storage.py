@@ -58,7 +58,7 @@ class S3Storage(TableStorage):
         return options | {name: value or "" for name, value in keys.items() if value or name in os.environ}
 
     def is_store_failure(self, error: Exception) -> bool:
-        return arrow_code(error) is not None
+        return arrow_code(error) is not None or super().is_store_failure(error)
 
     @contextmanager
     def _client(self, path: str, *expected_codes: str) -> Iterator[Any]:

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
 
 from pyspark.sql import SparkSession
 
@@ -15,13 +14,14 @@ from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name
 from layoutflow.stores.registry import for_spark
+from layoutflow_spark.private_pyspark import catalog_table, separate_session
 from layoutflow_spark.sql_text import string_literal
 
 PARTITIONS_PER_STATEMENT = 500
 
 
 def withdraw(spark: SparkSession, registration: Registration) -> None:
-    """Before a change of layout: a join that is told the old number of buckets drops rows in silence."""
+    """Drops a table's entry before its layout changes, since a join with the old bucket count would lose rows."""
     registration.note(0)
     with metastore_entry(spark, registration) as entry:
         entry.drop()
@@ -30,34 +30,26 @@ def withdraw(spark: SparkSession, registration: Registration) -> None:
 class Entry:
     """One table's entry in a metastore."""
 
-    def __init__(self, catalog: SparkSession, registration: Registration) -> None:
-        self._sql, self.path = catalog.sql, registration.table_path
+    def __init__(self, session: SparkSession, registration: Registration) -> None:
+        self._sql, self.path = session.sql, registration.table_path
         database, table = registration.database.lower(), registration.name
         self.name = f"{quote_name(database)}.{quote_name(table)}"
-        metastore = catalog._jsparkSession.sharedState().externalCatalog()
-        if not metastore.databaseExists(database):
+        if not session.catalog.databaseExists(database):
             # Its folder is for tables that the metastore manages and deletes, so it must not be the warehouse.
             folder = f"{locations.parent(locations.private_folder(self.path))}/{database}.db"
             self._sql(f"CREATE DATABASE IF NOT EXISTS {quote_name(database)} LOCATION {_location(folder)}")
-        self._stored = metastore.getTable(database, table) if metastore.tableExists(database, table) else None
-        if self._stored and not self._is_ours(catalog._jvm):
+        self._stored = catalog_table(session, database, table)
+        if self._stored and not self._stored.is_external_at(for_spark(self.path)):
             raise TableError(
                 f"The metastore's {database}.{table} is not an external table at {self.path}. "
                 "Drop it, or choose another spark.metastore.database.",
                 code="table_taken",
             )
 
-    def _is_ours(self, jvm: Any) -> bool:
-        stored: Any = self._stored
-        hadoop_path = jvm.org.apache.hadoop.fs.Path
-        return stored.tableType().name() == "EXTERNAL" and bool(
-            hadoop_path(stored.location()).equals(hadoop_path(for_spark(self.path)))
-        )
-
     def declare(self, ddl: str) -> bool:
-        """Returns whether the entry is new."""
+        """Creates the entry by `ddl`, unless that very statement made it. Returns whether it is new."""
         definition = f"layoutflow.{hashlib.sha256(ddl.encode()).hexdigest()[:20]}"
-        if self._stored and self._stored.properties().contains(definition):
+        if self._stored and self._stored.has_property(definition):
             return False
         self.drop()
         self._sql(f"{ddl} TBLPROPERTIES ('{definition}' = 'definition')")
@@ -65,7 +57,7 @@ class Entry:
 
     def declare_by_log(self, provider: str) -> None:
         """Declares a table whose own log holds its columns and partitions."""
-        if not (self._stored and self._stored.provider().contains(provider)):
+        if not (self._stored and self._stored.has_provider(provider)):
             self.drop()
             self._sql(f"CREATE TABLE IF NOT EXISTS {self.name} USING {provider} LOCATION {_location(self.path)}")
 
@@ -104,9 +96,7 @@ def metastore_entry(spark: SparkSession, registration: Registration) -> Iterator
 @cache
 def _catalog(spark: SparkSession, uri: str) -> SparkSession:
     """A session with a catalog of its own, so that the job's scratch tables stay out of the metastore."""
-    builder = spark._jvm.org.apache.spark.sql.classic.SparkSession.builder()  # type: ignore[union-attr]
-    session = builder.config("spark.sql.catalogImplementation", "hive").config("hive.metastore.uris", uri).create()
-    return SparkSession(spark.sparkContext, session)
+    return separate_session(spark, {"spark.sql.catalogImplementation": "hive", "hive.metastore.uris": uri})
 
 
 def _partition(folder: str) -> str:

@@ -14,6 +14,7 @@ from layoutflow.plan.inputs import TableInput
 from layoutflow.stores.registry import for_spark, storage_for
 from layoutflow_spark.formats.interface import SparkFormat
 from layoutflow_spark.formats.metastore import Entry
+from layoutflow_spark.private_pyspark import GLOB_OPTION, file_name_encoding
 from layoutflow_spark.sql_text import column, in_partitions, string_literal
 
 
@@ -44,8 +45,7 @@ def parquet_frame(
     if not paths:
         return spark.range(0).select(*(F.lit(None).cast(kind).alias(name) for name, kind in columns.items()))
     _require_readable_names(spark, paths)
-    # Spark would otherwise take brackets and braces in a path for a glob.
-    reader = spark.read.schema(to_ddl(columns)).option("__globPaths__", "false")
+    reader = spark.read.schema(to_ddl(columns)).option(GLOB_OPTION, "false")
     reader = reader.option("basePath", for_spark(base)) if base else reader.option("recursiveFileLookup", "true")
     return reader.parquet(*map(for_spark, paths))
 
@@ -61,7 +61,7 @@ def bucketed_table_ddl(name: str, table: TableInput) -> str:
     buckets = f"{clause('CLUSTERED BY', layout.bucket_by)} {order} INTO {layout.buckets} BUCKETS"
     return (
         f"CREATE TABLE IF NOT EXISTS {name} ({to_ddl(table.description.columns)}) USING parquet "
-        "OPTIONS (__globPaths__ 'false') "
+        f"OPTIONS ({GLOB_OPTION} 'false') "
         f"{clause('PARTITIONED BY', layout.partition_by)} {buckets if layout.buckets else ''} "
         f"LOCATION {string_literal(for_spark(table.path))}"
     )
@@ -93,9 +93,9 @@ def _bucketed(spark: SparkSession, table: TableInput) -> DataFrame:
 
 
 def _require_readable_names(spark: SparkSession, paths: Sequence[str]) -> None:
-    if all(path.isascii() for path in paths) or locations.scheme_of(paths[0]):
+    if all(path.isascii() for path in paths) or not storage_for(paths[0]).names_follow_locale:
         return
-    encoding = spark._jvm.System.getProperty("sun.jnu.encoding")  # type: ignore[union-attr]
+    encoding = file_name_encoding(spark)
     if encoding.upper() != "UTF-8":
         raise SetupError(
             f"This JVM reads file names as {encoding}, and would skip the table's non-ASCII partitions. "

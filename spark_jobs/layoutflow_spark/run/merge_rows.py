@@ -129,17 +129,18 @@ def _set_aside(
     rejecting = {day for day, is_bad, _, _ in groups if is_bad}
     if rejecting:
         for day, is_bad, _, weight in groups:
-            tally.rejected[str(day)] += weight if is_bad else 0
+            tally.rejected[change.period.key(day)] += weight if is_bad else 0
         tally.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
         inputs.require_few_rejected(tally, change.main.name)
         tally.reject_files += [
-            (str(day), _stage(rejected.where(F.col(BATCH_COLUMN) == day), staging)) for day in rejecting
+            (change.period.key(day), _stage(rejected.where(F.col(BATCH_COLUMN) == day), staging)) for day in rejecting
         ]
     folder = f"{locations.PRIVATE_FOLDER}/{locations.name(change.target.path)}/{_MARKERS}"
     markers = frame.where(~is_rejected & F.col(DELETED)).select(*map(column, dict.fromkeys(marker_columns)))
     deleting = {day for day, is_bad, is_deleted, _ in groups if is_deleted and not is_bad}
     side_files = [
-        (str(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == day), staging)}") for day in deleting
+        (change.period.key(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == day), staging)}")
+        for day in deleting
     ]
     return side_files + reject_files(change, tally), sum(weight for _, is_bad, _, weight in groups if not is_bad)
 

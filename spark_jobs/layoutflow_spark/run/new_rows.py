@@ -86,7 +86,7 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     frame = placed(frame, table.layout)
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
     if is_small and not table.can_add_rows and inputs.tally.read.total() <= COLLECTED_ROWS:
-        spill = spill_rows(spec, map(Rows, frame._collect_as_arrow()), Spill())  # type: ignore[operator]
+        spill = spill_rows(spec, map(Rows, frame.toArrow().to_batches()), Spill())
     else:
         frame, spill = spill_on_executors(frame, spec)
     query = executed_plan(frame)

@@ -4,9 +4,8 @@ from layoutflow.submit.spark_install import prefer_installed_pyspark
 
 if __name__ == "__main__":
     prefer_installed_pyspark()
-    from pyspark.daemon import manager
-
     import layoutflow_spark.write.parquet_files
     import layoutflow_spark.write.spill  # noqa: F401
+    from layoutflow_spark.private_pyspark import run_worker_daemon
 
-    manager()  # type: ignore[no-untyped-call]
+    run_worker_daemon()

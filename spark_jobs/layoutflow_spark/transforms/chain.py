@@ -6,13 +6,13 @@ from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
 
 from layoutflow.errors import DataError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.column_types import to_columns
 from layoutflow.model.layout import Layout
 from layoutflow.plan.change import Change
+from layoutflow_spark.private_pyspark import arrow_schema
 from layoutflow_spark.sql_text import column, resolve_columns
 from layoutflow_spark.transforms.aggregate import aggregate
 from layoutflow_spark.transforms.clean import clean
@@ -60,7 +60,7 @@ def columns_of(frame: DataFrame) -> dict[str, str]:
                 f"Column {field.name!r} is a variant, which other readers lack. Store it with to_json.",
                 code="unsupported_type",
             )
-    return to_columns(to_arrow_schema(visible))
+    return to_columns(arrow_schema(visible))
 
 
 def placed(frame: DataFrame, layout: Layout) -> DataFrame:

@@ -1,45 +1,28 @@
 """What Spark really executed, and why a join of bucketed tables shuffled all the same."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pyspark.sql import DataFrame
 
 from layoutflow.audit.rules import finding
 from layoutflow.plan.change import Change
 from layoutflow.results import Finding, QueryPlan
+from layoutflow_spark.private_pyspark import executed_nodes
 from layoutflow_spark.transforms.join import layout_of
 
 
 def executed_plan(frame: DataFrame) -> QueryPlan:
-    """Call it after an action on `frame`, when adaptive execution has settled the plan."""
-    nodes = list(_walk(frame._jdf.queryExecution().executedPlan()))
-    names = [name for name, _ in nodes]
-    scans = [node.metrics() for name, node in nodes if name.endswith("ScanExec")]
-
-    def scanned(metric: str) -> int:
-        return sum(metrics.apply(metric).value() for metrics in scans if metrics.contains(metric))
-
+    """Counts the joins, shuffles and sorts that ran. Call it after an action on `frame`, when the plan is final."""
+    nodes = executed_nodes(frame)
+    names = [node.name for node in nodes]
+    scans = [node for node in nodes if node.name.endswith("ScanExec")]
     return QueryPlan(
         joins=tuple(name.removesuffix("Exec") for name in reversed(names) if name.endswith("JoinExec")),
         exchanges=names.count("ShuffleExchangeExec"),
         sorts=names.count("SortExec"),
-        partitions_scanned=scanned("numPartitions"),
-        files_scanned=scanned("numFiles"),
+        partitions_scanned=sum(scan.metric("numPartitions") for scan in scans),
+        files_scanned=sum(scan.metric("numFiles") for scan in scans),
     )
-
-
-def _walk(node: Any) -> Iterator[tuple[str, Any]]:
-    name = node.getClass().getSimpleName().removeprefix("Comet")
-    yield name, node
-    if name == "AdaptiveSparkPlanExec":
-        yield from _walk(node.executedPlan())
-    elif name.endswith("QueryStageExec"):
-        yield from _walk(node.plan())
-    else:
-        children = node.children()
-        for index in range(children.size()):
-            yield from _walk(children.apply(index))
 
 
 def join_findings(change: Change, plan: QueryPlan) -> Iterator[Finding]:

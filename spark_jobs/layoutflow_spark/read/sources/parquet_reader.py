@@ -17,6 +17,7 @@ from layoutflow.formats.parquet.calendar import has_legacy_calendar
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
+from layoutflow_spark.read.private_pyarrow import set_batch_size, top_level_names
 from layoutflow_spark.read.sources.faults import mask_of
 from layoutflow_spark.read.sources.names import check_column_count, locate
 from layoutflow_spark.read.sources.tasks import BATCH_BYTES, FileSplit, RawRows, WantedColumns
@@ -42,7 +43,8 @@ class Footer(NamedTuple):
 
 @contextmanager
 def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
-    with damage_as_data_error("Parquet"), storage_for(file.path).open(file.path) as source:
+    storage = storage_for(file.path)
+    with damage_as_data_error("Parquet", storage), storage.open(file.path) as source:
         yield pq.ParquetFile(
             source,
             coerce_int96_timestamp_unit=int96_unit,
@@ -71,8 +73,8 @@ def _group_starts(parquet: pq.ParquetFile, file: FileInfo) -> list[int]:
 
 
 def _int96_columns(parquet: pq.ParquetFile) -> set[str]:
-    paths = parquet.reader.column_paths
-    return {path[0] for at, path in enumerate(paths) if parquet.schema.column(at).physical_type == "INT96"}
+    names = top_level_names(parquet)
+    return {name for at, name in enumerate(names) if parquet.schema.column(at).physical_type == "INT96"}
 
 
 def _as_instants(found: pa.DataType) -> pa.DataType:
@@ -110,7 +112,7 @@ def _batches(parquet: pq.ParquetFile, groups: Sequence[int], names: list[str]) -
     """Yields batches of about BATCH_BYTES, each sized by the last: dictionaries make the footer's sizes useless."""
     for batch in parquet.iter_batches(FIRST_BATCH_ROWS, groups, names, use_threads=False):
         fitting = BATCH_BYTES * batch.num_rows // max(1, batch.get_total_buffer_size())
-        parquet.reader.set_batch_size(min(MAX_BATCH_ROWS, max(1, fitting)))
+        set_batch_size(parquet, min(MAX_BATCH_ROWS, max(1, fitting)))
         yield batch
 
 

@@ -1,7 +1,6 @@
 """Reads a text file as UTF-8 blocks of whole records, and finds where a large one can be split."""
 
 import codecs
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -10,6 +9,7 @@ import pyarrow as pa
 from layoutflow.errors import DataError
 from layoutflow.sizes import MIB, format_size
 from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import Storage
 from layoutflow_spark.read.sources.tasks import FileSplit
 
 BLOCK_BYTES = 2 * MIB
@@ -38,13 +38,13 @@ def is_utf8(encoding: str) -> bool:
 
 
 @contextmanager
-def damage_as_data_error(kind: str) -> Iterator[None]:
+def damage_as_data_error(kind: str, storage: Storage) -> Iterator[None]:
     """Turns Arrow's complaints about a file's bytes into a DataError, and lets storage failures pass."""
     try:
         yield
     except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
         # Arrow raises OSError both for bad bytes and for a failing disk or store, which a retry may mend.
-        if getattr(error, "errno", None) or re.search("AWS Error|HDFS|google::cloud|Azure", str(error)):
+        if storage.is_store_failure(error):
             raise
         raise DataError(
             f"this is cut off, damaged or not {kind} ({str(error).strip()}). Deliver it again.", code="damaged_file"
@@ -68,7 +68,7 @@ def _chunks(piece: FileSplit, encoding: str) -> Iterator[bytes]:
         file.seek(0)
         # The decompressor asks for 64 KiB at a time, which on an object store would be a request each.
         stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, piece.file.size))
-        with damage_as_data_error(codec or "text"):
+        with damage_as_data_error(codec or "text", storage_for(path)):
             chunks: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
             yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
 

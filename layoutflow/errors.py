@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from typing import Any
 
 
 class LayoutflowError(Exception):
@@ -10,9 +11,13 @@ class LayoutflowError(Exception):
     retryable = False
     exit_status = 1
 
-    def __init__(self, message: str, code: str = "failed") -> None:
+    def __init__(self, message: str, *, code: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Executors send errors back pickled, and by default unpickling calls __init__ with the message alone.
+        return type(self).__new__, (type(self), *self.args), vars(self)
 
 
 class PipelineError(LayoutflowError):
@@ -51,8 +56,13 @@ class ConflictError(TransientError):
     """Another writer came first; the plan must be made again."""
 
 
+def with_code(error: Exception) -> str:
+    """The message as the CLI and Airflow show it: after the code in brackets, if the error is ours."""
+    return f"[{error.code}] {error}" if isinstance(error, LayoutflowError) else str(error)
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
-    """A sentence that helps someone who wrote `name` to one of `valid`."""
+    """A sentence that suggests the valid name closest to `name`, or else lists the valid ones."""
     names = sorted(valid)
     by_lower_case = {candidate.lower(): candidate for candidate in names}
     if close := get_close_matches(name.lower(), by_lower_case, n=1):

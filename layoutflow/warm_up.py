@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from layoutflow.errors import LayoutflowError
+from layoutflow.errors import LayoutflowError, with_code
 from layoutflow.formats.registry import FORMATS
 from layoutflow.model.format_features import formats_with
 from layoutflow.submit.jars import COMET, resolve_jars
@@ -80,4 +80,4 @@ if __name__ == "__main__":
             [package for name in sys.argv[1:] for package in (FORMATS[name].packages if name in FORMATS else [name])]
         )
     except LayoutflowError as error:
-        sys.exit(str(error))
+        sys.exit(with_code(error))

@@ -36,7 +36,9 @@ def follow(client: AirflowClient, runs: list[Run]) -> dict[tuple[str, str], Audi
             dag_id = run["dag_id"]
             for task_id, state in client.task_states(run).items():
                 if state in ("failed", "up_for_retry"):
-                    raise LayoutflowError(f"{dag_id} {task_id} failed: {client.failure(run, task_id)}")
+                    raise LayoutflowError(
+                        f"{dag_id} {task_id} failed: {client.failure(run, task_id)}", code="airflow_failed"
+                    )
                 if state == "success" and (dag_id, task_id) not in reported:
                     reported.add((dag_id, task_id))
                     step, _, kind = task_id.rpartition(".")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from layoutflow.errors import LayoutflowError, PipelineError
+from layoutflow.errors import LayoutflowError, PipelineError, with_code
 
 if TYPE_CHECKING:
     from layoutflow.model.pipeline import Pipeline
@@ -26,16 +26,12 @@ TargetSize = Annotated[str | None, typer.Option(help="Like 128MiB. Default: the 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and write nothing.")]
 
 
-def described(error: Exception) -> str:
-    return f"[{error.code}] {error}" if isinstance(error, LayoutflowError) else str(error)
-
-
 @contextmanager
 def reporting_errors() -> Iterator[None]:
     try:
         yield
     except (LayoutflowError, OSError) as error:
-        print(described(error), file=sys.stderr)
+        print(with_code(error), file=sys.stderr)
         raise typer.Exit(getattr(error, "exit_status", 1)) from None
 
 

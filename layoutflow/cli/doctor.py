@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from layoutflow.errors import LayoutflowError, SetupError
+from layoutflow.errors import LayoutflowError, MissingInputError, SetupError, with_code
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER, parent
 from layoutflow.model.pipeline import Pipeline
@@ -40,7 +40,7 @@ def examine(files: Sequence[Path]) -> Iterator[Check]:
                 yield check._replace(subject=f"{file}: {check.subject}")
         except LayoutflowError as error:
             # Without its connections, the other checks would look at some other cluster or store.
-            yield Check(str(file), False, str(error))
+            yield Check(str(file), False, with_code(error))
 
 
 def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
@@ -65,7 +65,7 @@ def _check(subject: str, look: Callable[[], str]) -> Check:
     try:
         return Check(subject, True, look())
     except (LayoutflowError, OSError, ValueError) as error:
-        return Check(subject, False, str(error))
+        return Check(subject, False, with_code(error))
 
 
 def _master(master: str) -> str:
@@ -111,5 +111,5 @@ def _source(job: Job, name: str) -> str:
     for file in delivery.files[:1]:
         storage_for(file.path).open(file.path).close()
     if not (delivery.present or source.is_dated or source.optional or source.format == "table"):
-        raise SetupError(f"No file matches {delivery.pattern}. Check the path.", code="missing_input")
+        raise MissingInputError(f"No file matches {delivery.pattern}. Check the path.", code="missing_input")
     return f"{len(delivery.files):,} file(s) at {delivery.pattern}"

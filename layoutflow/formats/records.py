@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 from pydantic import ConfigDict, Field, ValidationError
 
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet.fingerprints import Fingerprint
+from layoutflow.formats.fingerprints import Fingerprint
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored

@@ -129,12 +129,17 @@ def to_columns(schema: pa.Schema) -> dict[str, str]:
     seen: set[str] = set()
     for field in schema:
         if field.name.lower() in seen:
-            raise DataError(f"Two columns are named {field.name!r} (case does not count). Rename or drop one.")
+            raise DataError(
+                f"Two columns are named {field.name!r} (case does not count). Rename or drop one.",
+                code="ambiguous_column",
+            )
         seen.add(field.name.lower())
         try:
             columns[field.name] = type_name(field.type)
         except ValueError as error:
-            raise DataError(f"Column {field.name!r}: {error}. Cast it to another type, or leave it out.") from None
+            raise DataError(
+                f"Column {field.name!r}: {error}. Cast it to another type, or leave it out.", code="unsupported_type"
+            ) from None
     return columns
 
 

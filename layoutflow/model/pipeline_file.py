@@ -35,7 +35,9 @@ def load_pipeline(path: str | Path) -> Pipeline:
     except ValidationError as error:
         document.problems += [*_field_problems(error), *_problems_among_valid_parts(settings, error)]
     located = sorted({(document.line_of(where), ".".join(map(str, where)), what) for where, what in document.problems})
-    raise PipelineError("\n".join(f"{path}:{line}: {key}: {what}" for line, key, what in located))
+    raise PipelineError(
+        "\n".join(f"{path}:{line}: {key}: {what}" for line, key, what in located), code="invalid_pipeline"
+    )
 
 
 class _Document:
@@ -48,7 +50,10 @@ class _Document:
         self._value_count = 0
         root = self._compose()
         if not isinstance(root, yaml.MappingNode):
-            raise PipelineError(f"{path}: a pipeline file is a YAML mapping with name, warehouse, sources and tables.")
+            raise PipelineError(
+                f"{path}: a pipeline file is a YAML mapping with name, warehouse, sources and tables.",
+                code="invalid_pipeline",
+            )
         self.settings: dict[str, Any] = self._value(root, ())
 
     def line_of(self, where: Location) -> int:
@@ -57,7 +62,9 @@ class _Document:
     def _compose(self) -> yaml.Node | None:
         try:
             if self.path.stat().st_size > MAX_FILE_BYTES:
-                raise PipelineError(f"{self.path}: a pipeline file may be at most 4 MiB. Split it.")
+                raise PipelineError(
+                    f"{self.path}: a pipeline file may be at most 4 MiB. Split it.", code="invalid_pipeline"
+                )
             content = self.path.read_bytes()
             depth = 0
             # libyaml composes by recursion, and would crash on very deep nesting.
@@ -67,19 +74,24 @@ class _Document:
             root: yaml.Node | None = yaml.compose(content, yaml.CBaseLoader)
             return root
         except OSError as error:
-            raise PipelineError(f"{self.path}: {error.strerror}.") from None
+            raise PipelineError(f"{self.path}: {error.strerror}.", code="invalid_pipeline") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line if error.problem_mark else 0
             advice = _syntax_advice(b"".join(content.splitlines()[max(0, line - 1) : line + 1]))
-            raise PipelineError(f"{self.path}:{line + 1}: not valid YAML: {error.problem}. {advice}") from None
+            raise PipelineError(
+                f"{self.path}:{line + 1}: not valid YAML: {error.problem}. {advice}", code="invalid_pipeline"
+            ) from None
         except yaml.YAMLError as error:
-            raise PipelineError(f"{self.path}: {str(error).splitlines()[0]}. Save the file as UTF-8.") from None
+            raise PipelineError(
+                f"{self.path}: {str(error).splitlines()[0]}. Save the file as UTF-8.", code="invalid_pipeline"
+            ) from None
 
     def _check_limits(self, depth: int) -> None:
         if self._value_count > MAX_VALUES or depth > MAX_DEPTH:
             raise PipelineError(
                 f"{self.path}: with aliases expanded, this is over {MAX_VALUES:,} values or {MAX_DEPTH} levels. "
-                "Simplify it."
+                "Simplify it.",
+                code="invalid_pipeline",
             )
 
     def _value(self, node: yaml.Node, where: Location, depth: int = 0) -> Any:

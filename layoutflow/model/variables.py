@@ -25,4 +25,4 @@ def expand_setting(text: str | None) -> str:
     try:
         return expand_environment(text or "")
     except ValueError as error:
-        raise PipelineError(f"spark: {error}") from None
+        raise PipelineError(f"spark: {error}", code="missing_setting") from None

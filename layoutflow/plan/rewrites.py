@@ -57,7 +57,7 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
     }
     if unrelated := unrelated_files(columns):
         reason = f"{' and '.join(unrelated)} have such different columns that they seem to be different tables"
-        raise refusal(path, f"{reason}. Give each table a folder of its own", "not_a_table")
+        raise refusal(path, f"{reason}. Give each table a folder of its own", code="not_a_table")
     styles: dict[tuple[FileKind, ...], tuple[FooterTemplate, Encoding]] = {}
     groups: dict[tuple[FooterTemplate, Encoding], list[DataFile]] = defaultdict(list)
     group_of = {}
@@ -66,7 +66,9 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
             try:
                 styles[key] = template_for(kinds), Encoding.of(kinds)
             except CannotJoinError as error:
-                raise refusal(path, f"{error}, so no file could replace them exactly", "cannot_keep_schema") from None
+                raise refusal(
+                    path, f"{error}, so no file could replace them exactly", code="cannot_keep_schema"
+                ) from None
         group_of[folder] = groups[styles[key]]
     for file, _ in surveyed:
         group_of[file.folder].append(file)

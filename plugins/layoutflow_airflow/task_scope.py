@@ -7,7 +7,7 @@ from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowFailException, AirflowNotFoundException
 from airflow.sdk.log import mask_secret
 
-from layoutflow.errors import LayoutflowError, SetupError
+from layoutflow.errors import LayoutflowError, SetupError, with_code
 from layoutflow.model.variables import expand_environment
 from layoutflow.stores.credentials import Keyring, using_credentials
 from layoutflow_airflow.connections import missing_connection, storage_connection
@@ -22,8 +22,8 @@ def task_scope(storage_connection_name: str | None) -> Iterator[None]:
             yield
     except LayoutflowError as error:
         if error.retryable:
-            raise type(error)(f"[{error.code}] {error}", code=error.code) from None
-        raise AirflowFailException(f"{type(error).__name__}: [{error.code}] {error}") from None
+            raise type(error)(with_code(error), code=error.code) from None
+        raise AirflowFailException(f"{type(error).__name__}: {with_code(error)}") from None
 
 
 def find_connection(declared: str | None) -> Connection | None:

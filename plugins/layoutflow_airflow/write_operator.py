@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Connection, Context
 
-from layoutflow.errors import LayoutflowError
+from layoutflow.errors import LayoutflowError, with_code
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.results import RunReport
 from layoutflow.submit.job import Job
@@ -68,7 +68,7 @@ class LayoutWriteOperator(SubmissionOperator):
             receipt = take_receipt(self.pipeline.path_of(self.step), job.token)
         monitor.failure = monitor.failure or receipt.failure
         error = monitor.error(exit_status)
-        self.log.error("[%s] %s", error.code, error)
+        self.log.error("%s", with_code(error))
         self.log.info("::group::Spark's last output")
         self.log.info("%s", "\n".join(monitor.output))
         self.log.info("::endgroup::")

@@ -59,6 +59,6 @@ def resolve_columns(frame: DataFrame, names: Iterable[str], setting: str) -> lis
     for name in names:
         if name.lower() not in spelled:
             raise PipelineError(
-                f"{setting}: there is no column {name!r}. {nearest(name, frame.columns)}", code="invalid_column"
+                f"{setting}: there is no column {name!r}. {nearest(name, frame.columns)}", code="unknown_column"
             )
     return [spelled[name.lower()] for name in names]

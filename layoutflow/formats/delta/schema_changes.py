@@ -46,7 +46,7 @@ def require_valid_names(columns: Mapping[str, str]) -> None:
                 raise PipelineError(
                     f"A Delta column cannot be named {part!r}, with a space or one of ,;{{}}()= in it. "
                     "Give it another name with clean.rename.",
-                    code="invalid_column",
+                    code="bad_column_name",
                 )
 
 

@@ -200,4 +200,4 @@ def _write_commit(
     except DeltaError as error:
         if isinstance(error, CommitFailedError) or (log is None and DeltaLog.at(path)):
             raise _VersionTakenError(f"{path}: the Delta commit was refused ({error}).") from error
-        raise TransientError(f"{path}: the Delta commit failed: {error}", code="store_failed") from error
+        raise TransientError(f"{path}: the Delta commit failed: {error}", code="store_unavailable") from error

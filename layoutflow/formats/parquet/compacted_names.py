@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
-from layoutflow.formats.parquet.fingerprints import Fingerprint
+from layoutflow.formats.fingerprints import Fingerprint
 from layoutflow.model import locations
 from layoutflow.results import Stored
 from layoutflow.stores.registry import storage_for, table_storage_for

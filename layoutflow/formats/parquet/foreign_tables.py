@@ -23,7 +23,7 @@ _LEVELS_ABOVE = 4
 _MAYBE_BUCKET = re.compile(r"^0\d{5}_\d|bucket[-_]\d{5}")
 
 
-def refusal(path: str, reason: str, code: str) -> TableError:
+def refusal(path: str, reason: str, *, code: str) -> TableError:
     return TableError(f"{path} cannot be compacted: {reason}. Nothing was changed.", code=code)
 
 
@@ -32,12 +32,12 @@ def list_foreign(path: str) -> dict[str, FileInfo]:
     found = {file.path[len(path) + 1 :]: file for file in storage_for(path).walk(path)}
     if "=" in locations.name(path):
         reason = "it is a partition; give the table's folder, and only the partitions that need it are rewritten"
-        raise refusal(path, reason, "not_a_table")
+        raise refusal(path, reason, code="not_a_table")
     if owner := _owner_above(path) or _owner_within(path, found):
-        raise refusal(path, owner, "files_tracked_elsewhere")
+        raise refusal(path, owner, code="files_tracked_elsewhere")
     listed = {name: file for name, file in found.items() if not locations.is_hidden(name)}
     if not listed:
-        raise refusal(path, "it has no data files; check the path", "not_a_table")
+        raise refusal(path, "it has no data files; check the path", code="not_a_table")
     return listed
 
 
@@ -46,13 +46,13 @@ def require_unbucketed(path: str, names: Iterable[str], not_bucketed: bool) -> N
     for name in names:
         if bucket_of(name) is not None:
             reason = f"{name} is a bucket's file, and the buckets' definition is not in the folder"
-            raise refusal(path, f"{reason}. Declare it as a layoutflow table instead", "bucketed_table")
+            raise refusal(path, f"{reason}. Declare it as a layoutflow table instead", code="bucketed_table")
         if not not_bucketed and _MAYBE_BUCKET.search(locations.name(name)):
             reason = (
                 f"{name} is named as Hive and Athena name the files of a bucketed table. If SHOW CREATE TABLE shows "
                 "no buckets, set not_bucketed: true, or pass --not-bucketed"
             )
-            raise refusal(path, reason, "bucketed_table")
+            raise refusal(path, reason, code="bucketed_table")
 
 
 def _owner_above(path: str) -> str | None:

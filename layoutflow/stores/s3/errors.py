@@ -18,7 +18,6 @@ _LASTING = {
     "PartialCredentialsError": f"One of the two S3 keys is missing. {_WHERE_KEYS_GO}",
     "ProfileNotFound": "AWS_PROFILE names a profile that does not exist. Correct or unset it.",
     "ParamValidationError": "This is not a bucket and a key. Write it like s3://bucket/folder.",
-    "NotImplemented": NO_EXCLUSIVE_CREATE,
     "NoSuchBucket": "The bucket does not exist. Create it, or correct the path.",
     **dict.fromkeys(("InvalidAccessKeyId", "SignatureDoesNotMatch", "InvalidToken"), _BAD_KEYS),
     **dict.fromkeys(("AccessDenied", "403"), _DENIED),
@@ -29,9 +28,10 @@ _LASTING = {
 def explained(path: str, code: str, credentials: S3Credentials) -> LayoutflowError:
     """`code` is S3's own, or the client's name for the failure. The server's text is left out: it may quote a key."""
     region = credentials.region_or_default
+    if code == "NotImplemented":
+        return SetupError(f"{path}: {NO_EXCLUSIVE_CREATE} ({code})", code="unsupported_store")
     if advice := _LASTING.get(code):
-        kind = "unsupported_store" if advice == NO_EXCLUSIVE_CREATE else "store_refused"
-        return SetupError(f"{path}: {advice.format(region=region)} ({code})", code=kind)
+        return SetupError(f"{path}: {advice.format(region=region)} ({code})", code="store_refused")
     server = credentials.endpoint or f"S3 in {region}"
     return TransientError(
         f"{path}: the request to {server} failed ({code}). If that lasts, check the endpoint.", code="store_unavailable"

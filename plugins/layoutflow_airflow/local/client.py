@@ -19,7 +19,7 @@ def wait_for(what: str, look: Callable[[], Found | None], seconds: float = 600) 
     deadline = time.monotonic() + seconds
     while not (found := look()):
         if time.monotonic() > deadline:
-            raise SetupError(f"Waited {seconds:.0f} s for {what}.")
+            raise SetupError(f"Waited {seconds:.0f} s for {what}.", code="airflow_failed")
         time.sleep(1)
     return found
 
@@ -37,7 +37,9 @@ class AirflowClient:
         self._check_alive()
         response = self.http.request(method, f"/api/v2/{path}", json=body or None)
         if response.is_error:
-            raise SetupError(f"Airflow answered {response.status_code} to {method} {path}: {response.text}")
+            raise SetupError(
+                f"Airflow answered {response.status_code} to {method} {path}: {response.text}", code="airflow_failed"
+            )
         return response.json()
 
     def unpause(self, dag_id: str) -> None:

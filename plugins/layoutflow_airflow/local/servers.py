@@ -64,7 +64,9 @@ class LocalAirflow:
     def __enter__(self) -> Self:
         try:
             if self._start(["db", "migrate"]).wait():
-                raise SetupError(f"Airflow's database could not be made. See {self.home / 'db.log'}.")
+                raise SetupError(
+                    f"Airflow's database could not be made. See {self.home / 'db.log'}.", code="airflow_failed"
+                )
             for arguments in SERVICES:
                 self.processes[arguments[0]] = self._start(arguments)
             self.client = wait_for("Airflow to start", self._log_in)
@@ -87,7 +89,7 @@ class LocalAirflow:
     def check_alive(self) -> None:
         for name, process in self.processes.items():
             if process.poll() is not None:
-                raise SetupError(f"Airflow's {name} has stopped. See {self.home / name}.log.")
+                raise SetupError(f"Airflow's {name} has stopped. See {self.home / name}.log.", code="airflow_failed")
 
     def _start(self, arguments: list[str]) -> subprocess.Popen[bytes]:
         with open(self.home / f"{arguments[0]}.log", "wb") as log:

@@ -41,7 +41,7 @@ def snapshot_frame(spark: SparkSession, source: SnapshotInput) -> DataFrame:
             raise DataError(
                 f"Source {source.name}: {name!r} is stored as {kind}, not {source.columns[name]}. Declare that, "
                 "and cast it in clean.derive.",
-                code="mixed_types",
+                code="type_mismatch",
             )
     return frame
 

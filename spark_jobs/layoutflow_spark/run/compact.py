@@ -7,8 +7,8 @@ from functools import partial
 from typing import TypeVar
 
 from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.fingerprints import fingerprints
 from layoutflow.formats.parquet.file_swap import accepted_partitions
-from layoutflow.formats.parquet.fingerprints import fingerprints
 from layoutflow.formats.parquet.survey import read_kinds
 from layoutflow.formats.records import Record
 from layoutflow.formats.registry import open_table

@@ -30,7 +30,9 @@ def describe_failure(error: Exception) -> Failure:
 def _python_error(error: Exception) -> LayoutflowError:
     where = traceback.extract_tb(error.__traceback__)[-1]
     message = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]} ({where.filename}:{where.lineno})"
-    return (LayoutflowError if isinstance(error, _MISTAKES) else TransientError)(message, code="python_failed")
+    if isinstance(error, _MISTAKES):
+        return LayoutflowError(message, code="python_bug")
+    return TransientError(message, code="python_failed")
 
 
 def _spark_error(error: Exception) -> LayoutflowError:

@@ -53,7 +53,7 @@ class StepInputs:
                     raise DataError(
                         f"Source {read.name}: {name!r} is {kind} on {key}, but {columns[name]} before. "
                         "Declare its type in columns.",
-                        code="mixed_types",
+                        code="type_mismatch",
                     )
         return columns | ({BATCH_COLUMN: self.change.period.column_type} if columns and self._stamps(read) else {})
 

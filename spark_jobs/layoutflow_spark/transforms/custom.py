@@ -28,7 +28,7 @@ def run_python(reference: str, frames: Mapping[str, DataFrame]) -> DataFrame:
     except (ImportError, AttributeError) as error:
         raise PipelineError(
             f"python: {reference} cannot be loaded: {error}. Put its module beside the pipeline file.",
-            code="invalid_transform",
+            code="bad_python_reference",
         ) from None
     result = function(*frames.values())
     if not isinstance(result, DataFrame):

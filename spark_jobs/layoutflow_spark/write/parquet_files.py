@@ -127,7 +127,7 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
         if footer.num_rows != row_count:
             raise TransientError(
                 f"{path} has {footer.num_rows:,} rows instead of {row_count:,}. Nothing was published.",
-                code="verification_failed",
+                code="incomplete_write",
             )
         if spec.style.template and not spec.style.template.is_followed_by(source):
             raise TableError(

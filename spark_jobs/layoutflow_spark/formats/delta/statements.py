@@ -28,18 +28,18 @@ def delta_errors(path: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        found = re.search(r"\[(DELTA_[A-Z_.]+)\] ([^\n]*(?:\n - [^\n]*)*)", str(error))
-        name, detail = found.groups() if found else ("", "")
-        if name.startswith(_CONFLICTS):
-            raise ConflictError(f"{path}: Delta found a conflicting commit.", code="conflict") from error
-        if name.startswith(_BROKEN_RULES):
-            raise DataError(
-                f"The new rows break a rule of {path}, so nothing was published. Correct or filter them, "
-                f"or drop the rule. {detail:.500}",
-                code="table_rule_broken",
-            ) from None
-        if name.startswith(_FORBIDDEN):
-            raise TableError(
-                f"{path} forbids this write, so nothing was published. {detail:.500}", code="table_rule_broken"
-            ) from None
+        found = re.findall(r"\[(DELTA_[A-Z_.]+)\] ([^\n]*(?:\n - [^\n]*)*)", str(error))
+        for name, detail in found:
+            if name.startswith(_CONFLICTS):
+                raise ConflictError(f"{path}: Delta found a conflicting commit.", code="conflict") from error
+            if name.startswith(_BROKEN_RULES):
+                raise DataError(
+                    f"The new rows break a rule of {path}, so nothing was published. Correct or filter them, "
+                    f"or drop the rule. {detail:.500}",
+                    code="table_rule_broken",
+                ) from None
+            if name.startswith(_FORBIDDEN):
+                raise TableError(
+                    f"{path} forbids this write, so nothing was published. {detail:.500}", code="table_rule_broken"
+                ) from None
         raise

@@ -56,11 +56,11 @@ def write_staged_rows(
             elif replaced and not change.replaces_all:
                 writer = writer.option("replaceWhere", replaced)
             writer = writer.option("mergeSchema", bool(changes.added))
+            # What we found of the table's schema and rows must still hold. From here on, Delta sees to that.
+            if target.has_moved() and (replaced or target.was_redefined_since()):
+                raise ConflictError(f"{target.path}: another writer committed first.", code="conflict")
             writer.save(storage_for(target.path).for_spark(target.path))
 
-    # What we found of the table's schema and rows must still hold.
-    if target.has_moved() and (replaced or target.was_redefined_since()):
-        raise ConflictError(f"{target.path}: another writer committed first.", code="conflict")
     return staging.commit_through(record, write)
 
 

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from layoutflow.model.pipeline import Compaction, Pipeline
-from layoutflow.model.table import SparkSettings
+from layoutflow.model import Compaction, Pipeline, SparkSettings
 from layoutflow_airflow import LayoutAuditOperator, build_dag
 
 TARGET_FILE_BYTES = 128 * 1024

@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layoutflow.audit.inspection import audit_table
     from layoutflow.errors import LayoutflowError
-    from layoutflow.model.layout import Layout
-    from layoutflow.model.pipeline import Pipeline
+    from layoutflow.model import Layout, Pipeline, Source, Table
     from layoutflow.model.pipeline_file import load_pipeline
-    from layoutflow.model.source import Source
-    from layoutflow.model.table import Table
     from layoutflow.submit.launch import run_pipeline
 
 __all__ = ["Layout", "LayoutflowError", "Pipeline", "Source", "Table", "audit_table", "load_pipeline", "run_pipeline"]
@@ -18,10 +15,7 @@ __all__ = ["Layout", "LayoutflowError", "Pipeline", "Source", "Table", "audit_ta
 _HOMES = {
     "LayoutflowError": "errors",
     "audit_table": "audit.inspection",
-    "Layout": "model.layout",
-    "Pipeline": "model.pipeline",
-    "Source": "model.source",
-    "Table": "model.table",
+    **dict.fromkeys(("Layout", "Pipeline", "Source", "Table"), "model"),
     "load_pipeline": "model.pipeline_file",
     "run_pipeline": "submit.launch",
 }

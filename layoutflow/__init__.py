@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Layout", "LayoutflowError", "Pipeline", "Source", "Table", "audit_table", "load_pipeline", "run_pipeline"]
 
-_HOMES = {
+_MODULES = {
     "LayoutflowError": "errors",
     "audit_table": "audit.inspection",
     **dict.fromkeys(("Layout", "Pipeline", "Source", "Table"), "model"),
@@ -25,4 +25,4 @@ def __getattr__(name: str) -> Any:
     # Lazy, because executors import this package and have only pyarrow and numpy.
     if name not in __all__:
         raise AttributeError(name)
-    return getattr(import_module(f"layoutflow.{_HOMES[name]}"), name)
+    return getattr(import_module(f"layoutflow.{_MODULES[name]}"), name)

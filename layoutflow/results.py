@@ -8,10 +8,14 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Stored(BaseModel):
+    """The base of records that are saved or sent as JSON. Unknown keys are ignored, so versions can add some."""
+
     model_config = ConfigDict(frozen=True, defer_build=True)
 
 
 class Finding(Stored):
+    """One thing that an audit found, with its remedy."""
+
     code: str
     message: str
     measured: float
@@ -27,7 +31,7 @@ class Finding(Stored):
 
 
 class RowCounts(Stored):
-    """read = kept + filtered + deduplicated + rejected."""
+    """What became of a step's rows: read = kept + filtered + deduplicated + rejected."""
 
     read: int = 0
     kept: int = 0
@@ -51,7 +55,7 @@ class Sized(Protocol):
 
 
 class WriteSummary(Stored):
-    """Planned against actual."""
+    """The files that a write planned, those that it made, and those that it removed."""
 
     partitions: int = 0
     planned_files: int = 0
@@ -66,13 +70,13 @@ class WriteSummary(Stored):
     """Partition, planned files and planned bytes of the ten largest partitions."""
 
     def in_place_of(self, removed: Collection[Sized]) -> "WriteSummary":
-        """This summary, of a write that removes these files."""
+        """Returns this summary with the count and size of the files that the write removed."""
         totals = {"removed_files": len(removed), "removed_bytes": sum(file.bytes for file in removed)}
         return self.model_copy(update=totals)
 
     @classmethod
     def between(cls, before: Collection[Sized], after: Collection[Sized]) -> "WriteSummary":
-        """The summary of a write that the format made itself, from the table's files on both sides of it."""
+        """Summarizes a write that the format made itself, from the table's files before and after it."""
         added, removed = set(after).difference(before), set(before).difference(after)
         partitions = len({file.folder for file in added | removed})
         return cls(partitions=partitions, files=len(added), bytes=sum(file.bytes for file in added)).in_place_of(
@@ -81,7 +85,7 @@ class WriteSummary(Stored):
 
 
 class QueryPlan(Stored):
-    """From the plan that Spark executed."""
+    """The joins, shuffles, sorts and scans in the plan that Spark executed."""
 
     joins: tuple[str, ...] = ()
     exchanges: int = 0
@@ -91,8 +95,10 @@ class QueryPlan(Stored):
 
 
 class Outcome(Stored):
+    """What a write or a compaction did."""
+
     version: int = 0
-    """The table's commit."""
+    """The number of the table's commit."""
     rows: RowCounts = RowCounts()
     write: WriteSummary = WriteSummary()
     query: QueryPlan | None = None
@@ -100,6 +106,8 @@ class Outcome(Stored):
 
 
 class RunReport(Outcome):
+    """What one step did for one day."""
+
     token: str
     step: str
     day: date
@@ -110,7 +118,7 @@ class RunReport(Outcome):
 
 
 class Cell(Stored):
-    """A partition or bucket. In large tables, a run of neighbours."""
+    """A tile of the report's map: a partition or bucket, or in a large table several neighbours."""
 
     name: str
     members: int = 1
@@ -128,7 +136,7 @@ class SizeBin(Stored):
 
 
 class AuditResult(Stored):
-    """Bounded in size, however large the table."""
+    """What an audit found. Its size is bounded, however large the table."""
 
     path: str
     format: str

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from layoutflow import audit_table
-from layoutflow.audit.inspection import audit_step, expectation_for
+from layoutflow.audit.inspection import audit_run, expectation_for
 from layoutflow.audit.rules import check
 from layoutflow.audit.summary import summarize
 from layoutflow.cli.commands import app
@@ -139,12 +139,8 @@ def test_our_table_is_held_to_its_commits(written):
     }
 
 
-def test_a_step_audit_demands_this_runs_receipt(written):
-    assert (
-        codes(audit_step(written.pipeline, "t", "neverran"))
-        == codes(audit_step(written.pipeline, "t", None))
-        == {"no_commit": True}
-    )
+def test_a_step_audit_demands_this_runs_report(written):
+    assert codes(audit_run(written.pipeline, "t", None)) == {"no_commit": True}
 
 
 @needs_shared_data

@@ -61,7 +61,7 @@ def test_each_folder_is_opened_with_its_own_keys_by_both_clients_and_in_every_th
     before, paths = dict(os.environ), ["s3://landing/a", "s3://landing-2/a", "s3://lake/a"]
     with using_credentials({"s3://": keys("lake", server.url), "s3://landing": keys("landing", server.url)}):
         storage_for(paths[0]).each(touch, paths)
-        list(storage_for(paths[0]).ahead(touch, paths, 2))
+        list(storage_for(paths[0]).prefetch(touch, paths, 2))
         assert os.environ == before
     assert server.seen == {("landing", "landing-id", None), ("landing-2", "lake-id", None), ("lake", "lake-id", None)}
 

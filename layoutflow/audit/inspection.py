@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from layoutflow.audit.receipts import read_receipt
 from layoutflow.audit.rules import Expectation, check, finding, graded
 from layoutflow.audit.summary import summarize
 from layoutflow.errors import ConflictError, TransientError
@@ -20,14 +19,14 @@ from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.results import AuditResult, Finding, RunReport
 
-PATIENCE = 8
-"""How many times an audit looks at a commit that is being put in place, over a second or two, before it reports it."""
+PENDING_COMMIT_ATTEMPTS = 8
+"""How often an audit looks again at a pending commit, over a second or two, before it reports it."""
 
 
 def expectation_for(
     snapshot: Snapshot, description: Description | None, target_file_bytes: int | None, limits: AuditLimits
 ) -> Expectation:
-    """What the rules demand of a table. `description` is None for another job's."""
+    """The sizes and limits that a table must meet. `description` is None if no pipeline writes the table."""
     layout = description.layout if description else Layout()
     return Expectation(
         FileTarget(target_file_bytes or layout.target_file_size, layout.max_rows_per_file),
@@ -58,16 +57,10 @@ def audit_table(
     )
 
 
-def audit_step(pipeline: Pipeline, step: str, token: str | None, previous_file_count: int | None = None) -> AuditResult:
-    """Audits a step's table, and fails it unless the job with this token has left its receipt."""
-    return audit_run(
-        pipeline, step, read_receipt(pipeline.path_of(step), token) if token else None, previous_file_count
-    )
-
-
 def audit_run(
     pipeline: Pipeline, step: str, run: RunReport | None, previous_file_count: int | None = None
 ) -> AuditResult:
+    """Audits a step's table against its declared layout. It fails unless the commit of `run` is in the table."""
     declared = pipeline.step(step)
     target_file_bytes = declared.target_file_size if isinstance(declared, Compaction) else None
     return _audit(
@@ -86,7 +79,7 @@ def _audit(
 ) -> AuditResult:
     def look() -> tuple[Snapshot, Listing]:
         # A step has just written the table, so it may also finish another run's commit.
-        snapshot = _settled(path) if not needs_run else open_table(path)
+        snapshot = _open_after_pending_commit(path) if not needs_run else open_table(path)
         written_in = None if run is None else run.version if run.outcome == "committed" else 0
         return snapshot, snapshot.listing({column: [str(value)] for column, value in wanted.items()}, written_in)
 
@@ -94,7 +87,7 @@ def _audit(
     state = snapshot.state
     expected = expectation_for(snapshot, state.description, target_file_bytes, limits)
     expected = replace(expected, previous_file_count=previous_file_count)
-    if run and state.description and not snapshot.folds_in_commit and state.version > run.version:
+    if run and state.description and not snapshot.compacts_in_commit and state.version > run.version:
         # A later writer's small files are for its own compaction, which may be under way.
         expected = replace(expected, sizes_block=False)
     findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ()), *_lost_batches(snapshot)]
@@ -112,7 +105,7 @@ def _audit(
     return summarize(path, snapshot.format_name, listing, expected, graded(findings, limits), run)
 
 
-def _settled(path: str) -> Snapshot:
+def _open_after_pending_commit(path: str) -> Snapshot:
     """Opens a table read-only, and gives a live writer a moment to put its commit in place."""
 
     def attempt() -> Snapshot:
@@ -121,7 +114,7 @@ def _settled(path: str) -> Snapshot:
         return snapshot
 
     try:
-        return retry_on_conflict(attempt, attempts=PATIENCE)
+        return retry_on_conflict(attempt, attempts=PENDING_COMMIT_ATTEMPTS)
     except TransientError:
         return open_table(path, read_only=True)
 

@@ -1,6 +1,6 @@
-"""A job leaves its outcome in the warehouse, which reaches the write task from a driver anywhere.
+"""Receipts: files in the warehouse by which a job, wherever it ran, tells its write task how it ended.
 
-The write task takes the receipt away and hands the report to its audit task, so receipts do not pile up.
+The write task deletes the receipt and hands the report to its audit task, so receipts do not pile up.
 """
 
 from typing import Self
@@ -37,7 +37,7 @@ class Failure(Stored):
 
 
 class Receipt(Stored):
-    """One of these is set."""
+    """How a job ended: with a report, or with a failure."""
 
     report: RunReport | None = None
     failure: Failure | None = None

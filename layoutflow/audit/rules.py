@@ -35,11 +35,14 @@ CODES = {
 
 @dataclass(frozen=True)
 class Expectation:
+    """What a table's files are judged against."""
+
     target: FileTarget
     limits: AuditLimits
     least_partition_bytes: int | None = None
-    """What the table's format advises; None for half the target."""
+    """The partition size that the table's format advises. None: half the target file size."""
     sizes_block: bool = True
+    """Whether small and oversized files fail the audit, or only warn."""
     previous_file_count: int | None = None
 
 
@@ -56,7 +59,7 @@ def finding(code: str, message: str, measured: float, limit: float, remedy: str,
 
 
 def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, ...]:
-    """With the user's `warn` and `fail` applied, the blocking ones first."""
+    """Applies the user's `warn` and `fail` lists to the findings, and puts the blocking ones first."""
     for code in {*limits.warn, *limits.fail} - CODES.keys():
         raise PipelineError(
             f"audit: {code!r} is not the code of a finding. {nearest(code, CODES)}", code="invalid_pipeline"
@@ -71,6 +74,7 @@ def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, .
 
 
 def check(listing: Listing, expected: Expectation) -> Findings:
+    """Applies every rule to the listing."""
     buckets = files_by_bucket(listing)
     yield from _integrity(listing)
     yield from _returned(listing)

@@ -57,7 +57,7 @@ def summarize(
 
 
 def _histogram(files: Sequence[DataFile], target: FileTarget) -> tuple[SizeBin, ...]:
-    """Logarithmic, with edges at the ends of the target band."""
+    """Counts files in logarithmic size bins, with edges at half and twice the target."""
     counts = Counter(floor(BINS_PER_DOUBLING * log2(max(file.bytes, 64) / target.bytes)) for file in files)
 
     def edge(step: int) -> int:
@@ -69,6 +69,7 @@ def _histogram(files: Sequence[DataFile], target: FileTarget) -> tuple[SizeBin, 
 
 
 def _cells(groups: Mapping[str, Sequence[DataFile]], off_target: set[str]) -> tuple[Cell, ...]:
+    """One cell for each partition or bucket. Beyond MAX_CELLS, neighbours share a cell."""
     names = sorted(
         groups, key=lambda name: [part.zfill(20) if part.isdigit() else part for part in split(r"(\d+)", name)]
     )

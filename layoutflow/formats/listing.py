@@ -1,4 +1,4 @@
-"""What a table really holds, as the audit sees it."""
+"""The files that are really in storage for a table, which is what an audit judges."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class Listing:
     schemas: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The files that have each schema."""
     recorded: Sequence[DataFile] | None = None
-    """The files that our commits add up to, where storage can disagree with them."""
+    """The files that the table should have by its commits. None where no separate record exists."""
     returned_copies: Sequence[str] = ()
     """Files that were compacted away, and are back with the same content."""
     reused_names: Sequence[str] = ()
@@ -43,7 +43,7 @@ def is_selected(folder: str, wanted: PartitionFilter) -> bool:
     return all(found.get(column) in values for column, values in wanted.items())
 
 
-def read_footer(storage: Storage, path: str) -> pq.FileMetaData | None:
+def readable_footer(storage: Storage, path: str) -> pq.FileMetaData | None:
     """The footer of a Parquet file; None for a file that is gone, empty, cut off or not Parquet."""
     try:
         with storage.open(path) as file:

@@ -13,7 +13,7 @@ from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored
 
 WHOLE_INPUT = "all"
-"""The batch of tables that do not take their input day by day."""
+"""The key of the single batch of a table that does not take its input day by day."""
 
 
 class StoredDistribute(Stored):
@@ -54,7 +54,7 @@ class Description(Stored):
     mode: str
     stored_layout: StoredLayout = Field(alias="layout")
     columns: Mapping[str, str]
-    """Those that it wrote, with their Spark types. In a format with a log of its own, others may have added more."""
+    """The columns that the pipeline wrote, with their Spark types. Others may have added more to a Delta table."""
 
     @property
     def layout(self) -> Layout:
@@ -74,7 +74,7 @@ class Description(Stored):
 
     @property
     def has_planned_sizes(self) -> bool:
-        """Whether the planner places every row, and so answers for the files' sizes."""
+        """Whether layoutflow chooses the size of every file, so that a wrong size fails the audit."""
         return self.layout.is_planned and self.mode != "merge"
 
 
@@ -82,7 +82,7 @@ class Batch(Stored):
     """One period's delivery, as the table holds it."""
 
     fingerprint: str
-    """Of the input that it was made from. Empty if it was lost, or if someone else inserted it."""
+    """Identifies the input that the batch was made from. Empty if it was lost, or someone else inserted it."""
     rows: int = 0
     version: int = 0
     """The commit that last changed its rows; 0 if it was lost with the table's whole log."""
@@ -91,31 +91,32 @@ class Batch(Stored):
     is_lost: bool = False
     """Whether someone undid its commit, so that it must be loaded again."""
     side_files: tuple[str, ...] = ()
-    """Its rejected rows and a merge's delete markers, relative to the warehouse."""
+    """The files beside the table that belong to it, relative to the warehouse: rejects and delete markers."""
 
 
 class Writer(Stored):
     """What one step of one pipeline has put into the table."""
 
     definition: Mapping[str, str] = {}
+    """The settings that its rows were made under. See `plan.definition`."""
     defined_in: int = 0
     """The commit that last changed the definition."""
     scope: Mapping[str, tuple[str, ...]] = {}
     """The partition values that it alone may write."""
     consumed: Mapping[str, str] = {}
-    """Each input's fingerprint; for a table, its id and commit."""
+    """The fingerprint of each input at the last run. For a table, that is its id and commit."""
     day: str = ""
     """The newest day that it was run for."""
     batches: Mapping[str, Batch] = {}
     delta_transaction: int | None = None
-    """In a Delta table, the number that its last commit carried."""
+    """In a Delta table, the transaction version of this writer's last commit."""
 
     @property
     def side_files(self) -> list[str]:
         return [path for batch in self.batches.values() for path in batch.side_files]
 
     def is_defined_as(self, definition: Mapping[str, str]) -> bool:
-        """Order counts, since it is the columns' order."""
+        """Whether `definition` equals the stored one. The keys' order counts, since it is the columns' order."""
         return list(self.definition.items()) == list(definition.items())
 
 
@@ -124,6 +125,7 @@ class Record(Stored):
 
     format_version: int = 1
     staging: str
+    """The name of the staging folder that holds the new files."""
     add: tuple[DataFile, ...] = ()
     remove: tuple[str, ...] = ()
     originals: Mapping[str, Fingerprint] = {}
@@ -133,9 +135,11 @@ class Record(Stored):
     description: Description | None = None
     writer_name: str | None = None
     writer: Writer = Writer()
-    """With only the batches that this commit wrote."""
+    """The writer after this commit, but with only the batches that the commit wrote."""
     forgets_batches: bool = False
+    """Whether the writer's earlier batches are all replaced."""
     side_remove: tuple[str, ...] = ()
+    """The rejects and delete markers that go, relative to the warehouse."""
     changed_folders: tuple[str, ...] = ()
 
     @property
@@ -144,7 +148,7 @@ class Record(Stored):
 
 
 class TableState(Stored):
-    """The sum of a table's commits."""
+    """What a table holds after all its commits up to `version`."""
 
     format_version: int = 1
     version: int = 0
@@ -171,6 +175,7 @@ class TableState(Stored):
         return f"{self.description.table_id if self.description else ''}:{version}"
 
     def after(self, record: Record) -> "TableState":
+        """The state that follows when `record` is committed."""
         version = self.version + 1
         description = record.description or self.description
         gone = {*record.remove, *(file.path for file in record.add)}

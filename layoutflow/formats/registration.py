@@ -1,4 +1,4 @@
-"""Whether a table's entry in a metastore is up to date. A note beside its records says so without a JVM."""
+"""Tells without a JVM whether a table's metastore entry is up to date, from a note beside its records."""
 
 import hashlib
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from layoutflow.stores.registry import table_storage_for
 
 @dataclass(frozen=True)
 class Registration:
+    """Where a table is to be registered."""
+
     uri: str
     database: str
     table_path: str
@@ -34,6 +36,7 @@ class Registration:
         return int(table_storage_for(self.table_path).read(self._note_path) or 0)
 
     def note(self, version: int) -> None:
+        """Stores which commit the metastore now knows."""
         table_storage_for(self.table_path).write(self._note_path, str(version).encode())
 
     def has_other_layout_than(self, table: Table) -> bool:
@@ -44,6 +47,7 @@ class Registration:
         )
 
     def unregistered_state(self) -> TableState | None:
+        """The table's state, if it has data that the metastore has not been told of."""
         state = open_table(self.table_path).state
         return state if state.data_version > self.version else None
 

@@ -39,10 +39,10 @@ class Snapshot(ABC):
     """Whether a commit is recorded but not yet in place. Only a snapshot that was opened read-only can say so."""
 
     format_name: ClassVar[str]
-    folds_in_commit: ClassVar[bool]
+    compacts_in_commit: ClassVar[bool]
     """Whether a write also rewrites its partitions' small files. If not, a compaction follows it."""
     is_read_by_file: ClassVar[bool]
-    """Whether the files of a table of ours can be read one by one, with no Spark."""
+    """Whether pyarrow can read a pipeline's table of this format file by file, without Spark."""
     file_statistics: ClassVar[FileStatistics | None] = None
     """Turns a new file's footer into what its commit says of it. It runs on executors."""
     least_partition_bytes: ClassVar[int | None] = None
@@ -61,15 +61,15 @@ class Snapshot(ABC):
     @property
     @abstractmethod
     def commit_id(self) -> str:
-        """Differs for each commit of each table, whoever made it."""
+        """A text that identifies this table and this commit, whoever made it."""
 
     @abstractmethod
     def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
-        """What storage really holds. With `written_in`, only the footers of that commit's files need to be read."""
+        """Lists the files that are really in storage. With `written_in`, only that commit's footers need reading."""
 
     @abstractmethod
-    def has_moved(self) -> bool:
-        """Whether there is a later commit."""
+    def has_later_commit(self) -> bool:
+        """Whether someone has committed since this snapshot was taken."""
 
     @abstractmethod
     def has_changed_under(self, files: Collection[DataFile]) -> bool:
@@ -81,7 +81,7 @@ class Snapshot(ABC):
 
     @abstractmethod
     def foreign_file(self, writer_name: str) -> str | None:
-        """A file that shows the folder to be another job's."""
+        """The name of a file in the folder that another job wrote, if there is one."""
 
     @abstractmethod
     def staging(self) -> Staging:
@@ -106,15 +106,15 @@ class Snapshot(ABC):
         return False
 
     def takes_files(self, columns: Mapping[str, str], partition_by: Sequence[str]) -> bool:
-        """Whether our files can go in as they are. If not, the format's own writer must take their rows in."""
+        """Whether our staged files can be committed as they are. If not, the format's writer must copy their rows."""
         return True
 
-    def can_carry(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
+    def can_copy_rows(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
         """Whether our writer can copy the other rows of these files into a write of `columns`."""
         return True
 
     def rows_outside(self, file: DataFile, batches: Collection[str]) -> int:
-        """How many rows of other batches a file has. It is asked only where `can_carry` says no."""
+        """How many rows of other batches a file has. It is asked only where `can_copy_rows` says no."""
         raise NotImplementedError
 
     def require_writable(self, columns: Mapping[str, str], partition_by: Sequence[str], rebuild: bool) -> None:  # noqa: B027
@@ -138,7 +138,7 @@ class JavaClass(NamedTuple):
     source: Path
     jar_name: str
     setting: str
-    """With a {scheme} field for the store."""
+    """The Spark setting that names the class, with a {scheme} field for the store."""
 
 
 @dataclass(frozen=True)

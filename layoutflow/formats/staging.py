@@ -73,8 +73,8 @@ class Staging(ABC):
             raise ConflictError(f"{self.table_path}: this write was taken for abandoned.", code="conflict")
         self.storage.sync([*staged, self.path])
 
-    def _silent_folders(self) -> Iterator[str]:
-        """The names of the table's staging folders whose writers have given no sign of life for too long."""
+    def _abandoned_folders(self) -> Iterator[str]:
+        """The names of the table's staging folders in which no file, not even the heartbeat, is recent."""
         for name in self.storage.children(locations.parent(self.path)):
             files = self.storage.walk(staged_path(self.table_path, name))
             last_sign = max((file.modified for file in files), default=None)

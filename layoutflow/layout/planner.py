@@ -11,8 +11,9 @@ from layoutflow.layout.data_file import DataFile
 
 SMALL, OVERSIZED = 0.5, 2.0
 TOLERANCE = 0.2
-"""In a partition of EVEN_FROM_TARGETS or more, 95% of the files are this close to the target."""
+"""How far from the target 95% of a large partition's files may be, as a share of it."""
 EVEN_FROM_TARGETS = 4
+"""A partition counts as large from this many times the target."""
 
 
 @dataclass(frozen=True)

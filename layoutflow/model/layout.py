@@ -39,12 +39,12 @@ class Layout(Settings):
 
     @property
     def is_planned(self) -> bool:
-        """Whether the planner decides the number of files, and so answers for their sizes."""
+        """Whether layoutflow decides the number of files, and so their sizes. Buckets and `distribute` fix it."""
         return not (self.buckets or self.distribute or self.cluster_by or self.zorder_by)
 
     @property
     def row_order(self) -> tuple[str, ...]:
-        """Buckets are sorted by their key unless told otherwise, which spares joins the sort."""
+        """The columns that rows are sorted by. Buckets default to their key, which spares joins the sort."""
         return self.sort_by or self.bucket_by
 
     def problems(self) -> Problems:

@@ -21,6 +21,7 @@ MAX_DEPTH = 30
 
 
 def load_pipeline(path: str | Path) -> Pipeline:
+    """Reads a pipeline file. Raises PipelineError with the line and key of every problem."""
     path = Path(path)
     document = _Document(path)
     if "folder" in document.settings:
@@ -166,7 +167,7 @@ def _keys_at(where: Location) -> list[str]:
 
 
 def _problems_among_valid_parts(settings: dict[str, Any], error: ValidationError) -> Problems:
-    """Pydantic checks the whole only once every part is valid, so the whole is checked without the others."""
+    """Finds problems between the valid parts, since pydantic skips the check of the whole once one part fails."""
     broken_keys = {detail["loc"][0] for detail in error.errors()}
     broken_parts = {detail["loc"][:2] for detail in error.errors()}
     valid = {key: value for key, value in settings.items() if key not in broken_keys}

@@ -22,7 +22,7 @@ def writers_of(name: str, tables: Mapping[str, Table]) -> list[str]:
 def graph_problems(
     sources: Mapping[str, Source], tables: Mapping[str, Table], broken: Collection[str] = ()
 ) -> Problems:
-    """`broken` names exist but have errors of their own, so what reads them is not blamed."""
+    """Checks the sources and tables together. The `broken` ones have errors of their own, and count as declared."""
     stored_names = {table.into or name for name, table in tables.items()}
     known = {*sources, *tables, *stored_names, *broken}
     for name, source in sources.items():

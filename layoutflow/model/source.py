@@ -66,7 +66,7 @@ def _encoding(name: str) -> str:
 
 
 def _time_format(text: str) -> str:
-    """Spark's pattern letters are turned into strftime's."""
+    """Checks a date or time format, and returns it in strftime's notation even if it came in Spark's."""
 
     def directive(token: re.Match[str]) -> str:
         letters = token[0] if token[0][0] not in "SXZxE" else token[0][0]

@@ -21,7 +21,7 @@ def expand_environment(text: str) -> str:
 
 
 def expand_setting(text: str | None) -> str:
-    """For the settings under `spark`, whose variables need to be set only when a job runs."""
+    """Expands a setting under `spark`. Unlike those of paths, its variables must be set only when a job runs."""
     try:
         return expand_environment(text or "")
     except ValueError as error:

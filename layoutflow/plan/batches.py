@@ -1,4 +1,4 @@
-"""append and merge: which batches a run takes in."""
+"""Decides which batches a run of an append or merge table takes in."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -13,6 +13,7 @@ from layoutflow.plan.ownership import afresh_advice
 
 
 def changed_deliveries(change: Change) -> FileInput:
+    """The deliveries within the source's lookback that are new or changed. Raises NothingToDo if none is."""
     name, source = change.table.input[0], change.dated_source
     assert source
     rebuilt = _known_days(change) if change.replaces_all else set()
@@ -46,6 +47,7 @@ def batch_of(change: Change, day: date) -> str:
 
 
 def plan_batches(change: Change) -> Change:
+    """Fills in the batches that the change writes. Raises NothingToDo if there are none."""
     main = change.main
     if isinstance(main, FileInput) and main.source.is_dated:
         wanted = {key: delivery.fingerprint for key, delivery in main.deliveries.items()}
@@ -65,6 +67,7 @@ def plan_batches(change: Change) -> Change:
 
 
 def _changed_upstream(change: Change, main: TableInput) -> dict[str, str]:
+    """The batches of an input table that are new or changed, with their fingerprints."""
     main.snapshot.require_batches()
     (upstream,) = main.state.writers.values()
     offered = {
@@ -81,7 +84,7 @@ def _changed_upstream(change: Change, main: TableInput) -> dict[str, str]:
 
 
 def _newest_state(change: Change) -> dict[str, str]:
-    """A merge of an input that has no batches takes each new state of it as the newest batch."""
+    """The batch for a merge whose input has no batches: all of the input, under the newest day, if it changed."""
     main, previous = change.main, change.previous
     if change.replaces_all:
         _require_held(change, {key for key, batch in previous.batches.items() if batch.fingerprint == main.fingerprint})
@@ -95,7 +98,7 @@ def _differs(change: Change, key: str, fingerprint: str) -> bool:
 
 
 def _predates_definition(change: Change, key: str) -> bool:
-    """Then a column has been added since, which a rerun of the day fills in."""
+    """Whether a column was added after this batch was written, so that a rerun of its day would fill it in."""
     return change.is_redefined or change.previous.batches[key].version < change.previous.defined_in
 
 
@@ -104,6 +107,8 @@ def _known_days(change: Change) -> set[str]:
 
 
 def require_deliveries_held(change: Change) -> None:
+    """Refuses a rebuild that would lose batches whose source files are gone."""
+
     def is_held(key: str) -> bool:
         assert change.dated_source
         delivery = find_delivery(change.pipeline, change.table.input[0], change.period.parse(key))

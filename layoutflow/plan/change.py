@@ -43,7 +43,7 @@ class Change:
     replaces_all: bool
     rebuild: bool = False
     inputs: Mapping[str, Input] = field(default_factory=dict)
-    """The main input first."""
+    """What the step reads, by name, the main input first."""
     batches: Mapping[str, str] = field(default_factory=dict)
     """The batches to write anew, with their input's fingerprints."""
     partitions: frozenset[tuple[str | None, ...]] | None = None
@@ -95,10 +95,12 @@ class Change:
 
     @property
     def previous(self) -> Writer:
+        """What this step's earlier runs have put into the table."""
         return self.target.writer(self.writer_name)
 
     @property
     def main(self) -> Input:
+        """The first of the step's inputs, which decides the batches or partitions to write."""
         return self.inputs[self.table.input[0]]
 
     @property
@@ -117,6 +119,7 @@ class Change:
 
     @property
     def consumed(self) -> dict[str, str]:
+        """The fingerprints of the inputs, by which the next run tells whether any has changed."""
         fingerprints = {name: read.fingerprint for name, read in self.inputs.items()}
         return fingerprints | ({":date": self.day_key} if self.sql_uses_day else {})
 
@@ -126,4 +129,5 @@ class Change:
         return tuple(values.get(column) for column in self.table.layout.partition_by)
 
     def nothing(self, message: str) -> NothingToDo:
+        """The exception that ends the step as having no work, for this reason."""
         return NothingToDo(message, self.target.state.version, exists=self.target.state.description is not None)

@@ -28,7 +28,10 @@ _MAY_GROW = re.compile(r"(source|sources\.[^.]+)\.columns\.|clean\.select\.")
 
 
 def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
-    """Flat, so that a refusal can name the key; without defaults, so that a new setting changes nothing."""
+    """The settings that decide a step's rows, by dotted key.
+
+    They are flat so that a refusal can name the key, and without defaults so that a new setting changes nothing.
+    """
     table = pipeline.tables[step]
     parts = table.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_OF_ROWS)
     parts["timezone"] = pipeline.timezone
@@ -55,6 +58,8 @@ def _source_parts(source: Source) -> dict[str, Any]:
 
 
 def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
+    """Raises if the definition has changed in any way other than by a new column."""
+
     def is_new_column(key: str) -> bool:
         part = _MAY_GROW.match(key)
         return part is not None and key not in stored and any(old.startswith(part[0]) for old in stored)
@@ -83,7 +88,7 @@ def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, 
 
 
 def _code_digest(module: str, pipeline: Pipeline) -> str:
-    """Of the module's syntax, so that comments and formatting do not count. Nothing is imported."""
+    """Hashes a module's syntax tree, so that comments and formatting do not count. Nothing is imported."""
     places, spec = [str(pipeline.folder), *sys.path], None
     for part in module.split("."):
         spec = PathFinder.find_spec(part, places)

@@ -21,6 +21,8 @@ _NOT_DATA = re.compile(
 
 
 class Delivery(NamedTuple):
+    """The files that a source's path matches for one day."""
+
     pattern: str
     """What was looked for."""
     root: str
@@ -36,7 +38,7 @@ class Delivery(NamedTuple):
 
 
 def find_delivery(pipeline: Pipeline, source_name: str, day: date) -> Delivery:
-    """Only * and ? are wildcards, and ** across folders: brackets are common in real names."""
+    """Lists a source's files for a day. The wildcards are *, ? and **; brackets are common in real names."""
     declared = pipeline.sources[source_name].path
     pattern = _for_day(pipeline, declared, day)
     day_end = max((field.end() for field in DATE_FIELD.finditer(declared)), default=0)

@@ -120,7 +120,7 @@ Input = FileInput | TableInput | SnapshotInput
 
 
 def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
-    """All of a table or source; of a dated source, the day's delivery."""
+    """Opens all of a table or source. For a source with a {date} path, that is the day's delivery."""
     source = pipeline.sources.get(name)
     if source is None or source.format == "table":
         return table_input(name, path)

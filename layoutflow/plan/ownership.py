@@ -1,4 +1,4 @@
-"""Whether this step may write to the table that it finds."""
+"""Checks that a step may write to the table that it finds."""
 
 from layoutflow.errors import TableError
 from layoutflow.formats.snapshot import first_data_file
@@ -10,6 +10,7 @@ from layoutflow.stores.registry import storage_for
 
 
 def require_ownership(change: Change) -> None:
+    """Raises if the folder holds another job's files, or another step's table."""
     target = change.target
     rejects = target.path + REJECTS_SUFFIX
     for folder, name in (
@@ -17,7 +18,7 @@ def require_ownership(change: Change) -> None:
         (rejects, None if target.state.description or target.exists else first_data_file(rejects)),
     ):
         # After a later commit, the files may be those of a rival's first one, and this plan will lose anyway.
-        if name and (target.exists or not target.has_moved()):
+        if name and (target.exists or not target.has_later_commit()):
             raise TableError(
                 f"{folder} holds files that layoutflow did not write, such as {name}. "
                 "Move them, or name the table differently.",
@@ -33,9 +34,10 @@ def require_ownership(change: Change) -> None:
 
 
 def require_folder(change: Change) -> None:
+    """Raises if someone has deleted the table's folder, unless this run replaces it all."""
     target = change.target
     is_gone = target.files and not storage_for(target.path).is_folder(target.path)
-    if is_gone and not change.replaces_all and not target.has_moved():
+    if is_gone and not change.replaces_all and not target.has_later_commit():
         raise TableError(
             f"{target.path} was deleted. Restore it, or run with --rebuild. {afresh_advice(change)}",
             code="damaged_table",
@@ -43,6 +45,7 @@ def require_folder(change: Change) -> None:
 
 
 def require_same_definition(change: Change, rebuild: bool) -> None:
+    """Raises if this run's rows could not be mixed with the stored ones."""
     path, stored, table = change.target.path, change.target.state.description, change.table
     if stored is None:
         return

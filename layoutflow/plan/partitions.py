@@ -1,4 +1,4 @@
-"""replace_partitions: which partitions a run recomputes."""
+"""Decides which partitions a run of a replace_partitions table recomputes."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Which stored files a change replaces."""
+"""Decides which stored files a change replaces."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ class Replacement:
     dropped: list[DataFile]
     """Files all of whose rows are replaced."""
     rewritten: list[DataFile]
-    """Files whose rows we write again along with the new ones, less those of the batches that are replaced."""
+    """Files whose surviving rows are copied into the new files: those shared with other batches, and small ones."""
     trimmed: list[DataFile]
     """Files that lose some rows, where only the format's own writer can take them out."""
     changed_folders: set[str]
@@ -32,8 +32,8 @@ def plan_replacement(change: Change, new_folders: Collection[str], columns: Mapp
         dropped = {file for file in target.files if change.partition_of(file.folder) in change.partitions}
     else:
         dropped, shared = target.files_of(change.batches)
-    rewritten = set(shared) if target.can_carry(shared, columns) else set()
-    if target.folds_in_commit:
+    rewritten = set(shared) if target.can_copy_rows(shared, columns) else set()
+    if target.compacts_in_commit:
         written_folders = {*new_folders, *(file.folder for file in shared)}
         size = FileTarget(layout.target_file_size, layout.max_rows_per_file)
         # Polars and DuckDB refuse, by default, a folder whose files differ in columns.

@@ -28,7 +28,7 @@ def plan_step(pipeline: Pipeline, step: str, day: date, rebuild: bool) -> Plan:
     declared = pipeline.step(step)
     if isinstance(declared, Compaction):
         return plan_compaction(pipeline.path_of(step), declared)
-    change = _first_look(pipeline, step, day, rebuild, {})
+    change = _checked_change(pipeline, step, day, rebuild, {})
     try:
         return _plan_change(change, {})
     except NothingToDo:
@@ -36,24 +36,24 @@ def plan_step(pipeline: Pipeline, step: str, day: date, rebuild: bool) -> Plan:
         stored = change.target.state.description
         if stored and stored.has_planned_sizes and change.target.has_plain_files:
             with suppress(NothingToDo):
-                return plan_upkeep(change.target, declared)
+                return plan_maintenance(change.target, declared)
         raise
 
 
-def plan_upkeep(snapshot: Snapshot, table: Table) -> CompactionPlan:
-    """The compaction that follows a write in a format that does not fold small files as it commits."""
-    if snapshot.folds_in_commit or table.layout.distribute or not snapshot.exists:
+def plan_maintenance(snapshot: Snapshot, table: Table) -> CompactionPlan:
+    """Plans the compaction after a write, for a format whose commits leave small files as they are."""
+    if snapshot.compacts_in_commit or table.layout.distribute or not snapshot.exists:
         raise NothingToDo("its writes keep the layout", snapshot.state.version, exists=True)
     return plan_compaction_of(snapshot, Compaction(path=snapshot.path), table.scope)
 
 
 def plan_change(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: Mapping[str, str] = {}) -> Change:
-    """Raises NothingToDo. `moved` gives tables other paths, for a dry run."""
-    return _plan_change(_first_look(pipeline, step, day, rebuild, moved), moved)
+    """Plans a table step, or raises NothingToDo. `moved` gives tables other paths, for a dry run."""
+    return _plan_change(_checked_change(pipeline, step, day, rebuild, moved), moved)
 
 
-def _first_look(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: Mapping[str, str]) -> Change:
-    """A change without inputs yet, to a table that this step may write."""
+def _checked_change(pipeline: Pipeline, step: str, day: date, rebuild: bool, moved: Mapping[str, str]) -> Change:
+    """Opens the step's table, checks that the step may write it, and starts a change that has no inputs yet."""
     table, path = pipeline.tables[step], pipeline.path_of(step)
     # The table is opened before its input is listed: a commit made since then makes this plan lose.
     target = open_table(moved.get(path, path), PLAIN_FORMAT if path in moved else table.format)

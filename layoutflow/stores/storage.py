@@ -88,8 +88,8 @@ class Storage:
             # In slices, because a pending future takes far more memory than its item.
             return [result for at in range(0, len(items), 4096) for result in pool.map(action, items[at : at + 4096])]
 
-    def ahead(self, action: Callable[[Item], Result], items: Sequence[Item], count: int) -> Iterator[Result]:
-        """Like `each`, for large results: only `count` of them are held at a time."""
+    def prefetch(self, action: Callable[[Item], Result], items: Sequence[Item], count: int) -> Iterator[Result]:
+        """Like `each`, but yields the results and holds only `count` of them at a time."""
         if min(self.requests_in_flight, count, len(items)) < 2:
             yield from map(action, items)
             return

@@ -13,7 +13,7 @@ from layoutflow.stores.storage import Storage
 
 
 class Store:
-    """As it stands, this reads any store that pyarrow knows. A subclass adds commits, credentials and jars."""
+    """The base reads any store that pyarrow knows. A subclass adds commits, credentials and jars."""
 
     holds_tables = False
     """Whether `open` returns a TableStorage."""
@@ -21,7 +21,7 @@ class Store:
     conditional_put_scheme: str | None = None
     """Spark's scheme for this store, if only a conditional PUT can create a file exclusively there."""
     unused_classes: Mapping[str, re.Pattern[str]] = {}
-    """For the jars whose names start with a key, the members that are not worth sending to executors."""
+    """The classes that can be cut out of the connector's jars, by the start of the jar's name."""
 
     def open(self, path: str) -> Storage:
         return _opened_by_pyarrow("/".join(path.split("/")[:3]))

@@ -9,7 +9,7 @@ from layoutflow.submit.spark_install import package_folder
 
 
 def code_archives(job: Job, folder: Path, is_local: bool) -> Sequence[Path]:
-    """Our packages, which local Spark has already, and the modules beside the pipeline file."""
+    """Zips the modules beside the pipeline file and, unless Spark is local, layoutflow's own packages."""
     members: dict[str, Path] = {}
     for name in () if is_local else ("layoutflow", "layoutflow_spark"):
         root = package_folder(name)

@@ -15,7 +15,7 @@ MEMORY_ADVICE = (
 
 
 class Event(Stored):
-    """One of these is set."""
+    """One message from a job. Exactly one field is set."""
 
     progress: str | None = None
     report: RunReport | None = None
@@ -24,7 +24,7 @@ class Event(Stored):
 
 
 def append_event(events_file: Path, event: Event) -> None:
-    """Called by the job. Events have a file of their own, because its output may quote any value of the data."""
+    """Sends an event from the job. Events have a file of their own, since its output may quote any data."""
     with events_file.open("ab") as file:
         file.write(event.model_dump_json(exclude_none=True).encode() + b"\n")
     print(flush=True)  # The submitter looks at the file after each line of output.

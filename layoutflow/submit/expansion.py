@@ -7,20 +7,20 @@ from layoutflow.submit.job import Job, is_sql_setting
 
 def with_variables_expanded(job: Job) -> Job:
     pipeline = job.pipeline
-    update: dict[str, object] = {"warehouse": pipeline.resolve(pipeline.warehouse), "spark": _settled(pipeline.spark)}
+    update: dict[str, object] = {"warehouse": pipeline.resolve(pipeline.warehouse), "spark": _expanded(pipeline.spark)}
     for section in ("sources", "tables", "compact"):
         update[section] = {
             name: part.model_copy(
                 update=({} if section == "tables" else {"path": pipeline.path_of(name)})
-                | ({"spark": _settled(part.spark)} if section != "sources" and name in job.steps else {})
+                | ({"spark": _expanded(part.spark)} if section != "sources" and name in job.steps else {})
             )
             for name, part in getattr(pipeline, section).items()
         }
     return job.model_copy(update={"pipeline": pipeline.model_copy(update=update)})
 
 
-def _settled(settings: SparkSettings) -> SparkSettings:
-    """Only what the driver reads itself. Other settings may hold secrets, and are in the properties file."""
+def _expanded(settings: SparkSettings) -> SparkSettings:
+    """Expands only what the driver reads itself. The rest may hold secrets, and goes in the properties file."""
     conf = {key: expand_setting(value) for key, value in settings.conf.items() if is_sql_setting(key)}
     metastore = settings.metastore and Metastore(**{key: expand_setting(value) for key, value in settings.metastore})
     return settings.model_copy(update={"conf": conf, "metastore": metastore})

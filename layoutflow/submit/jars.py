@@ -72,7 +72,7 @@ def _download(package: str, ivy_conf: str) -> None:
 
 
 def _unused_classes(package: str, jar: Path) -> re.Pattern[str] | None:
-    """Only a store's own connector is trimmed. Someone who asks for the same jar by name gets all of it."""
+    """The classes to cut out of a jar that came with a store's connector. A jar asked for by name stays whole."""
     stores = [store for store in STORES.values() if package in store.spark_packages(hadoop_version())]
     patterns = (item for store in stores for item in store.unused_classes.items())
     return next((pattern for start, pattern in patterns if jar.name.startswith(start)), None)

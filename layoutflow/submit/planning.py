@@ -14,7 +14,7 @@ from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.job import Job
 
 Plans = Mapping[str, Plan | RunReport]
-"""For the job's first day, by step. A step that has nothing to do has its report already."""
+"""The plan of each step for the job's first day, or its report if it has nothing to do."""
 NO_PLANS: Plans = {}
 
 LITTLE_WORK_BYTES = 48 * MIB

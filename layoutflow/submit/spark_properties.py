@@ -24,7 +24,7 @@ def properties_text(defaults: Mapping[str, str], needed: Mapping[str, str], own:
 
 
 def _site_defaults() -> str:
-    """spark-submit leaves this file out when it is given one of ours."""
+    """The text of spark-defaults.conf, which spark-submit skips when it is given a properties file."""
     path = Path(os.environ.get("SPARK_CONF_DIR") or spark_home() / "conf") / "spark-defaults.conf"
     return path.read_text(encoding="utf-8") + "\n" if path.exists() else ""
 

@@ -11,13 +11,13 @@ if TYPE_CHECKING:
 
 __all__ = ["LayoutAuditOperator", "build_dag", "load_dags", "testing"]
 
-_HOMES = {"LayoutAuditOperator": "audit_operator", "build_dag": "dag_builder", "load_dags": "loader"}
+_MODULES = {"LayoutAuditOperator": "audit_operator", "build_dag": "dag_builder", "load_dags": "loader"}
 
 
 def __getattr__(name: str) -> Any:
     # Lazy, because every Airflow process imports this package for its plugin.
     if name == "testing":
         return import_module(f"{__name__}.testing")
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(name)
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

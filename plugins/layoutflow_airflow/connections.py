@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 _SETTING_OF_EXTRA = {"queue": "spark.yarn.queue", "namespace": "spark.kubernetes.namespace"}
 
 
-def master_of(connection: sdk.Connection | models.Connection) -> str:
+def connection_master(connection: sdk.Connection | models.Connection) -> str:
     """Returns the master that a Spark connection names, in any of the forms that the Spark provider takes."""
     host, port = connection.host or "", f":{connection.port}" if connection.port else ""
     is_whole = connection.conn_type == "spark" and host and ("://" in host or not port)
@@ -41,7 +41,7 @@ class AirflowResolver:
             connection = self._find(name)
             extra = connection.extra_dejson
         conf = {setting: extra[key] for key, setting in _SETTING_OF_EXTRA.items() if extra.get(key)}
-        return SparkSettings(master=master_of(connection), conf=conf)
+        return SparkSettings(master=connection_master(connection), conf=conf)
 
     def storage(self, name: str) -> StorageConnection:
         with keeping_airflow_quiet():

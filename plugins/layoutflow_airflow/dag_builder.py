@@ -18,7 +18,7 @@ from layoutflow_airflow.write_operator import LayoutWriteOperator
 
 
 def build_dag(pipeline: Pipeline) -> DAG:
-    """`<step>.write` then `<step>.audit` for each step, after the audits of all that the step reads."""
+    """Makes a DAG with `<step>.write` and `<step>.audit` for each step, after the audits of what the step reads."""
     dag = _empty_dag(pipeline)
     sensors = {
         name: DeliverySensor(task_id=f"{name}.wait", pipeline=pipeline, source=name, wait=source.wait, dag=dag)

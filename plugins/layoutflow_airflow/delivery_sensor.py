@@ -15,7 +15,7 @@ SHORTEST_PAUSE, LONGEST_PAUSE = timedelta(seconds=10), timedelta(minutes=1)
 
 
 class DeliverySensor(BaseSensorOperator):
-    """Gives its worker slot back between looks."""
+    """Waits for the day's delivery, and frees its worker slot between checks."""
 
     def __init__(self, *, pipeline: Pipeline, source: str, wait: timedelta, **kwargs: Any) -> None:
         pause = max(SHORTEST_PAUSE, min(LONGEST_PAUSE, wait / 10))

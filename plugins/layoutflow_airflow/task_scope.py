@@ -1,4 +1,4 @@
-"""What surrounds the work of every task: storage credentials on the way in, Airflow's errors on the way out."""
+"""Wraps the work of every task: sets its storage credentials, and turns our errors into Airflow's."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ def task_scope(storage_connection_name: str | None) -> Iterator[None]:
 
 
 def find_connection(declared: str | None) -> Connection | None:
-    """Returns None if `declared` is empty once ${VARIABLES} are expanded."""
+    """Looks up an Airflow connection. Returns None if its name is empty once ${VARIABLES} are expanded."""
     try:
         name = expand_environment(declared or "")
     except ValueError as error:

@@ -34,7 +34,7 @@ def find_problems(folder: str | Path) -> list[str]:
 
 
 def audit_problems(dag: DAG) -> Iterator[str]:
-    """Every Spark task is followed by an audit, and by nothing else."""
+    """Finds Spark tasks that no audit follows, or that something other than an audit follows."""
     for task in dag.tasks:
         if isinstance(task, SparkSubmitOperator):
             others = [after.task_id for after in task.downstream_list if not isinstance(after, LayoutAuditOperator)]
@@ -45,7 +45,7 @@ def audit_problems(dag: DAG) -> Iterator[str]:
 
 
 def retry_problems(dag: DAG) -> Iterator[str]:
-    """Spark and audit tasks have a timeout, and Spark tasks are retried."""
+    """Finds Spark and audit tasks without a timeout, and Spark tasks without retries."""
     for task in dag.tasks:
         if isinstance(task, SparkSubmitOperator | LayoutAuditOperator) and not task.execution_timeout:
             yield f"{dag.dag_id}: {task.task_id} could hang for ever. Set execution_timeout."
@@ -54,7 +54,7 @@ def retry_problems(dag: DAG) -> Iterator[str]:
 
 
 def ownership_problems(dags: Iterable[DAG]) -> Iterator[str]:
-    """A table has one writer, or several merges with disjoint scopes. Anyone may compact it."""
+    """Finds tables with several writers, other than merges with disjoint scopes. Compactions do not count."""
     writers: dict[str, list[LayoutWriteOperator]] = {}
     for task in (task for dag in dags for task in dag.tasks):
         if isinstance(task, LayoutWriteOperator) and task.step in task.pipeline.tables:

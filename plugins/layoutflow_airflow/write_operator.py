@@ -10,7 +10,7 @@ from layoutflow.errors import LayoutflowError, with_code
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.results import RunReport
 from layoutflow.submit.job import Job
-from layoutflow_airflow.connections import master_of
+from layoutflow_airflow.connections import connection_master
 from layoutflow_airflow.private_spark_provider import SubmissionOperator
 from layoutflow_airflow.task_scope import find_connection, task_scope
 from layoutflow_airflow.trigger_form import run_request
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 
 class LayoutWriteOperator(SubmissionOperator):
-    """Submits one step for the run's day, and returns the report whose commit its audit demands."""
+    """Runs one step for the run's day. Its XCom is the report that the audit task checks against the table."""
 
     # Nothing is rendered: {{ in a user's SQL or path is text.
     template_fields: Sequence[str] = ()
@@ -54,7 +54,7 @@ class LayoutWriteOperator(SubmissionOperator):
         from layoutflow.submit.events import JobMonitor
         from layoutflow.submit.submission import prepare_submission
 
-        master = master_of(connection) if connection else None
+        master = connection_master(connection) if connection else None
         deploy_mode = connection.extra_dejson.get("deploy-mode") if connection else None
         with prepare_submission(job, plans, master=master, deploy_mode=deploy_mode) as submission:
             self.log.info("Submitting to %s.", submission.master)

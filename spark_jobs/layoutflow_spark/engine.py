@@ -17,6 +17,8 @@ IN_PROCESS_BYTES = 16 * MIB
 
 
 class Engine:
+    """Gives a job its Spark session and its workers, and passes on its progress."""
+
     def __init__(self, master: str, progress: Callable[[str], None] = lambda message: None) -> None:
         self.is_local = master == "local" or master.startswith("local[")
         self.progress = progress
@@ -46,7 +48,7 @@ class Engine:
 
     @contextmanager
     def sql_settings(self, settings: Mapping[str, str]) -> Iterator[None]:
-        """They reach the session when it is next asked for, so a step that never needs it never starts it."""
+        """Applies SQL settings within the block. They are set at the next use of `spark`, so no session starts here."""
         outer = self._settings
         self._settings = {**outer, **settings}
         try:
@@ -61,6 +63,7 @@ class Engine:
         return self.is_local and byte_count <= IN_PROCESS_BYTES
 
     def workers(self, byte_count: int) -> Workers:
+        """Returns where work of this size should run: in this process if it is small, else on the executors."""
         return (
             Workers() if self.is_small(byte_count) else Workers(self.context, max(2, self.context.defaultParallelism))
         )

@@ -1,4 +1,4 @@
-"""Users' names and values as Spark SQL, where they stay text."""
+"""Builds Spark SQL from users' names and values, quoted so that they cannot change the statement."""
 
 from collections.abc import Collection, Iterable, Mapping
 
@@ -30,12 +30,12 @@ def is_one_of(name: str, values: Iterable[str | None], kind: str, prefix: str = 
 
 
 def in_scope(scope: Mapping[str, Collection[str]], columns: Mapping[str, str], prefix: str = "") -> str:
-    """True for the rows whose partition values are among a merge's."""
+    """A condition that is true for the rows whose partition values are in a merge's scope."""
     return " AND ".join(is_one_of(name, values, columns[name], prefix) for name, values in scope.items()) or "true"
 
 
 def in_partitions(partitions: Collection[Mapping[str, str | None]], columns: Mapping[str, str]) -> str:
-    """True for exactly these partitions. Nested by column, so that thousands of them stay a shallow expression."""
+    """A condition for exactly these partitions. It is nested by column, so that thousands stay a shallow tree."""
     if not partitions:
         return "false"
     *outer, last = next(iter(partitions))
@@ -54,7 +54,7 @@ def in_partitions(partitions: Collection[Mapping[str, str | None]], columns: Map
 
 
 def resolve_columns(frame: DataFrame, names: Iterable[str], setting: str) -> list[str]:
-    """As the frame spells them: like Spark, this ignores case."""
+    """Returns the names as the frame spells them, ignoring case as Spark does. Raises for an unknown one."""
     spelled = {name.lower(): name for name in frame.columns}
     for name in names:
         if name.lower() not in spelled:

@@ -17,7 +17,7 @@ TARGET_BAND = "rgba(34, 197, 94, 0.16)"
 
 
 def file_sizes(result: AuditResult) -> Figure:
-    """On a scale of doublings, which always includes the band from half to twice the target."""
+    """A histogram of file sizes on a log scale, which always shows the band from half to twice the target."""
     target = log2(result.target_file_bytes)
     bins = [size_bin for size_bin in result.histogram if size_bin.file_count]
     ends = [log2(max(size_bin.to_bytes, 2)) for size_bin in bins]
@@ -61,7 +61,7 @@ def skew(cells: Sequence[Cell]) -> float:
 
 
 def cell_map(cells: Sequence[Cell]) -> Figure:
-    """Area is bytes. The shade is the cell's largest member, so one hot partition shows among thousands."""
+    """A treemap by bytes. A tile is shaded by its largest partition, so that one hot one shows among thousands."""
     average = _average_bytes(cells)
     tiles = {
         "type": "treemap",
@@ -88,6 +88,7 @@ def cell_map(cells: Sequence[Cell]) -> Figure:
 
 
 def history(results: Sequence[AuditResult]) -> Figure:
+    """The file count and the size at each audit."""
     positions = list(range(len(results)))
     days = [result.run.day if result.run else result.audited_at.date() for result in results]
     unit_name = format_size(max(result.byte_count for result in results)).split()[1]

@@ -16,7 +16,7 @@ class History(NamedTuple):
     state: TableState
     applied: tuple[Record, ...] = ()
     """Our commits since the record that the state was worked out from."""
-    settled: tuple[str, ...] = ()
+    obsolete: tuple[str, ...] = ()
     """The records that have been committed, or never can be. The next commit makes them needless."""
 
 
@@ -30,14 +30,14 @@ def read_history(path: str, log: DeltaLog | None, may_write: bool) -> History:
     is_odd = len(records) < len(found) or finished or not fitting
     if is_odd and found and read_commit(path, log.version + 1 if log else 0):
         raise ConflictError(f"{path} was written while it was being opened.", code="conflict")
-    settled = tuple(
+    obsolete = tuple(
         name
         for name, record in records.items()
         if record in finished or (log and _transaction(record) <= (log.transaction(_writer(record)) or 0))
     )
     if log and fitting:
         newest = max(fitting, key=lambda record: (record.read_version, record.base.version))
-        return _replay(newest.base, newest.read_version, log, records)._replace(settled=settled)
+        return _replay(newest.base, newest.read_version, log, records)._replace(obsolete=obsolete)
     if finished:
         # The log that they belong to was removed or cut short.
         newest = max(finished, key=lambda record: record.base.version)
@@ -46,14 +46,14 @@ def read_history(path: str, log: DeltaLog | None, may_write: bool) -> History:
     else:
         state, version, is_ours = version_1.stored_state(path, log, may_write)
     if not (state.description and is_ours):
-        return History(TableState(), settled=settled)
+        return History(TableState(), obsolete=obsolete)
     if log and version is not None:
         return _replay(state, version, log, records)
     lost = _with_batches(state, lambda batch: _lost(batch, 0), is_change=True)
     # Under a new id, since the tables downstream may have seen versions that we now know nothing of.
     table_id = hashlib.sha256(state.fingerprint.encode()).hexdigest()[:32]
     lost = lost.model_copy(update={"description": state.description.model_copy(update={"table_id": table_id})})
-    return History(_after_change(lost, {""}, lost.version + 1), settled=settled)
+    return History(_after_change(lost, {""}, lost.version + 1), obsolete=obsolete)
 
 
 def _writer(record: DeltaRecord) -> str:

@@ -15,7 +15,7 @@ from layoutflow.formats.delta.log import DeltaFile, DeltaLog, commit_path
 from layoutflow.formats.delta.records import claim_path, is_staged, records_folder
 from layoutflow.formats.delta.staging import DeltaStaging, open_history
 from layoutflow.formats.delta.statistics import delta_statistics
-from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, read_footer
+from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.snapshot import BatchFiles, JavaClass, Snapshot, TableFormat, first_data_file
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.sizes import GIB
@@ -29,7 +29,7 @@ class DeltaSnapshot(Snapshot):
     history: History
 
     # A stream or change feed takes every removed file for deleted rows, unless its commit changes no data at all.
-    format_name, folds_in_commit, is_read_by_file = "delta", False, False
+    format_name, compacts_in_commit, is_read_by_file = "delta", False, False
     file_statistics = delta_statistics
     least_partition_bytes = GIB
 
@@ -86,7 +86,7 @@ class DeltaSnapshot(Snapshot):
             path = log.location(file.path)
             if file.is_counted and sizes.get(path) == file.bytes:
                 return file.rows
-            footer = read_footer(storage_for(path), path)
+            footer = readable_footer(storage_for(path), path)
             return None if footer is None else int(footer.num_rows) - file.deleted_rows
 
         partitions, unreadable = defaultdict(list), []
@@ -95,7 +95,7 @@ class DeltaSnapshot(Snapshot):
             partitions[file.folder].append(file if rows == file.rows else replace(file, rows=rows or 0))
         return Listing(dict(partitions), unreadable)
 
-    def has_moved(self) -> bool:
+    def has_later_commit(self) -> bool:
         return storage_for(self.path).info(commit_path(self.path, self.version + 1)) is not None
 
     def was_redefined_since(self) -> bool:
@@ -144,7 +144,7 @@ class DeltaSnapshot(Snapshot):
             and (list(self.log.columns.items()), self.log.partition_by) == (list(columns.items()), tuple(partition_by))
         )
 
-    def can_carry(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
+    def can_copy_rows(self, files: Collection[DataFile], columns: Mapping[str, str]) -> bool:
         """Not under a change feed, which would show the copied rows as deleted and inserted."""
         return self.log is None or (
             self.takes_files(columns, self.log.partition_by)

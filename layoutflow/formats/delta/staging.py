@@ -50,7 +50,7 @@ def open_history(path: str, may_write: bool) -> tuple[DeltaLog | None, History]:
 class DeltaStaging(Staging):
     def __init__(self, table_path: str, log: DeltaLog | None, history: History) -> None:
         super().__init__(table_path, history.state)
-        self._log, self._settled = log, history.settled
+        self._log, self._obsolete = log, history.obsolete
 
     def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:
         if record.writer_name:
@@ -90,7 +90,7 @@ class DeltaStaging(Staging):
             # Delta skips a commit whose transaction number another run has used.
             self._give_up()
             raise ConflictError(f"{self.table_path}: another run of this step committed first.", code="conflict")
-        self.storage.each(self.storage.delete, [record_path(self.table_path, name) for name in self._settled])
+        self.storage.each(self.storage.delete, [record_path(self.table_path, name) for name in self._obsolete])
         version_1.remove_journal(self.table_path)
         return history.state
 
@@ -100,7 +100,7 @@ class DeltaStaging(Staging):
 
     def _sweep(self) -> None:
         """The record goes too, since one without a staging folder counts as committed."""
-        for name in list(self._silent_folders()):
+        for name in list(self._abandoned_folders()):
             # Its commit may have come after our snapshot.
             _, history = open_history(self.table_path, may_write=True)
             if all(record.staging != name for record in history.applied):

@@ -24,8 +24,8 @@ from layoutflow.model import locations
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.stores.storage import FileInfo
 
-Listing = Mapping[str, FileInfo]
-"""By the path below the table."""
+FilesByName = Mapping[str, FileInfo]
+"""Files by their path below the table."""
 
 
 class _Partition(NamedTuple):
@@ -76,7 +76,7 @@ class FileSwap:
     def _replacements(self, folders: Sequence[str]) -> list[str]:
         return [name for folder in folders for name in self._partitions[folder].replacements]
 
-    def _list(self, root: str) -> Listing:
+    def _list(self, root: str) -> FilesByName:
         return {file.path[len(root) + 1 :]: file for file in self._storage.walk(root)}
 
     def _publish(self) -> list[str]:
@@ -97,14 +97,14 @@ class FileSwap:
             return []
         return self._replaced(list(self._partitions), self._list(self._table))
 
-    def _replaced(self, folders: Sequence[str], listing: Listing) -> list[str]:
+    def _replaced(self, folders: Sequence[str], listing: FilesByName) -> list[str]:
         return [folder for folder in folders if all(name in listing for name in self._partitions[folder].replacements)]
 
-    def _intact(self, folders: Sequence[str], listing: Listing) -> list[str]:
+    def _intact(self, folders: Sequence[str], listing: FilesByName) -> list[str]:
         same = set(self._unchanged_originals(folders, listing))
         return [folder for folder in folders if same.issuperset(self._partitions[folder].originals)]
 
-    def _unchanged_originals(self, folders: Sequence[str], listing: Listing) -> list[str]:
+    def _unchanged_originals(self, folders: Sequence[str], listing: FilesByName) -> list[str]:
         """A file is read once: after that, an unchanged entry in the listing vouches for it."""
         names = [name for folder in folders for name in self._partitions[folder].originals if name in listing]
         unread = [name for name in names if listing[name] not in self._recognised]
@@ -143,7 +143,7 @@ class FileSwap:
         self._storage.each(lambda folder: self._remember(folder, listing), replaced)
         self._storage.each(lambda name: self._remove(name, listing[name]), self._unchanged_originals(replaced, listing))
 
-    def _remember(self, folder: str, listing: Listing) -> None:
+    def _remember(self, folder: str, listing: FilesByName) -> None:
         if self._record.originals:
             names, replacements = self._partitions[folder]
             originals = {name: self._record.originals[name] for name in names}
@@ -159,13 +159,13 @@ class FileSwap:
         aside = f"{self._aside}/{name}"
         if self._storage.move(listed.path, aside) and (moved := self._storage.info(aside)):
             # A move keeps the time, so another one shows a rewrite even where the content is the same.
-            self._settle(name, moved, is_same_write=abs(moved.modified - listed.modified) < 1e-6)
+            self._delete_or_restore(name, moved, is_same_write=abs(moved.modified - listed.modified) < 1e-6)
 
     def _is_still_replaced(self, name: str) -> bool:
         replacements = self._partitions[locations.parent(name)].replacements
         return all(self._storage.info(self._path(other)) for other in replacements[:1])
 
-    def _settle(self, name: str, aside: FileInfo, is_same_write: bool = True) -> None:
+    def _delete_or_restore(self, name: str, aside: FileInfo, is_same_write: bool = True) -> None:
         """Deletes a file that was moved aside, or puts it back if it is the owner's newer one."""
         if (is_same_write and self._is_original(name, aside)) or self._storage.info(self._path(name)):
             self._storage.delete(aside.path)
@@ -173,8 +173,8 @@ class FileSwap:
             self._storage.move(aside.path, self._path(name))
 
     def _empty_aside(self) -> None:
-        """Settles what a killed process had moved aside."""
+        """Deletes or restores the files that a killed process had moved aside."""
         for name, file in self._list(self._aside).items():
-            self._settle(name, file)
+            self._delete_or_restore(name, file)
         for folder in self._partitions:
             self._storage.drop_empty_folders(f"{self._aside}/{folder}".rstrip("/"), locations.parent(self._aside))

@@ -1,10 +1,14 @@
-"""The commit: create record N+1 exclusively, apply it idempotently, mark it done."""
+"""Commits to a plain Parquet table, through numbered records in a folder beside it.
+
+A commit creates record N+1 exclusively, moves its files in steps that can be repeated, and then updates state.json.
+"""
 
 from functools import partial
 
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.parquet.file_swap import FileSwap
 from layoutflow.formats.records import Record, TableState, parse_stored
+from layoutflow.formats.staging import staged_path
 from layoutflow.model import locations
 from layoutflow.stores.registry import storage_for, table_storage_for
 from layoutflow.stores.storage import TableStorage
@@ -20,11 +24,11 @@ class Journal:
         return table_storage_for(self.table_path)
 
     def open(self) -> TableState:
-        """The table's state, once every pending commit is finished. Two reads, unless one is."""
+        """Finishes any pending commit, and returns the table's state. With none pending, that takes two reads."""
         return self._caught_up(self.last_finished())
 
     def last_finished(self) -> TableState:
-        """The state that was last marked done. It writes nothing, so a commit may be pending: see `has_moved`."""
+        """The state that was last marked done. It writes nothing, so a later commit may be pending."""
         path = f"{self.folder}/state.json"
         content = self._read(path)
         return TableState() if content is None else parse_stored(TableState, content, path)
@@ -43,27 +47,18 @@ class Journal:
         content = self._read(path)
         return None if content is None else parse_stored(Record, content, path)
 
-    def has_moved(self, state: TableState) -> bool:
+    def has_later_commit(self, state: TableState) -> bool:
+        """Whether a commit after `state` is recorded, finished or not."""
         return self._exists(self._record_path(state.version + 1))
 
     def commit(self, state: TableState, record: Record) -> TableState:
+        """Records and applies the commit that follows `state`. Raises ConflictError if another writer came first."""
         if not self.storage.create(self._record_path(state.version + 1), record.model_dump_json().encode()):
             raise ConflictError(f"{self.table_path}: another writer committed first.", code="conflict")
         committed = self._finish(state, record)
         # If this writer was slow, it has just set state.json back, and its copies may have outlived their removal.
         self._caught_up(committed)
         return committed
-
-    def claim(self) -> None:
-        """Says that the folder is ours before a first Delta commit, whose files arrive ahead of its log."""
-        self.storage.write(f"{self.folder}/claim", b"")
-
-    def has_claim(self) -> bool:
-        return self._exists(f"{self.folder}/claim")
-
-    def staged_path(self, staging: str, path: str = "") -> str:
-        """Staging is flat: file names are unique."""
-        return f"{self.folder}/staging/{staging}/{locations.name(path)}".rstrip("/")
 
     def _record_path(self, version: int) -> str:
         return f"{self.folder}/records/{version:010d}.json"
@@ -76,9 +71,11 @@ class Journal:
         if after.description:
             self._apply(after, record)
         elif record.moves_files and record.remove:
-            FileSwap(self.table_path, after.version, record, partial(self.staged_path, record.staging)).apply()
+            FileSwap(
+                self.table_path, after.version, record, partial(staged_path, self.table_path, record.staging)
+            ).apply()
         self.storage.write(f"{self.folder}/state.json", after.model_dump_json().encode())
-        self.storage.delete_folder(self.staged_path(record.staging))
+        self.storage.delete_folder(staged_path(self.table_path, record.staging))
         return after
 
     def _apply(self, after: TableState, record: Record) -> None:
@@ -90,15 +87,15 @@ class Journal:
             leaving += [f"{self.table_path}/{path}" for path in record.remove]
 
         def publish(path: str) -> bool:
-            return storage.move(self.staged_path(record.staging, path), path) or self._exists(path)
+            return storage.move(staged_path(self.table_path, record.staging, path), path) or self._exists(path)
 
         storage.make_folder(self.table_path)
         lost = [path for path, there in zip(arriving, storage.each(publish, arriving), strict=True) if not there]
         # A later record proves that this one was applied in full, and may have removed its files since.
-        if lost and not self.has_moved(after):
+        if lost and not self.has_later_commit(after):
             raise TableError(
                 f"Commit {after.version} of {self.table_path} cannot finish: its staged file {lost[0]} was deleted. "
-                f"No old file has been removed. Restore {self.staged_path(record.staging)}, or delete "
+                f"No old file has been removed. Restore {staged_path(self.table_path, record.staging)}, or delete "
                 f"{self._record_path(after.version)} and the files that it adds.",
                 code="damaged_table",
             )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import pyarrow.parquet as pq
 
-from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, read_footer
+from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.parquet.compacted_names import Returned, returned_files
 from layoutflow.formats.parquet.schema_union import unrelated_files
 from layoutflow.layout.data_file import DataFile
@@ -48,7 +48,7 @@ def list_parquet(path: str, wanted: PartitionFilter, trusted: Mapping[str, DataF
         name, size = entry
         if (known := trusted.get(name)) and known.bytes == size:
             return known
-        footer = read_footer(storage, f"{path}/{name}")
+        footer = readable_footer(storage, f"{path}/{name}")
         if footer is not None:
             schemas[described(footer.schema)].append(name)
         return None if footer is None else DataFile(name, size, footer.num_rows)

@@ -16,9 +16,9 @@ from layoutflow.stores.registry import storage_for
 
 @dataclass(frozen=True)
 class ParquetSnapshot(Snapshot):
-    """Another job's table has no commits but our compactions, so its `files` are empty and only a listing tells."""
+    """For a table that no pipeline writes, `files` is empty: only a listing tells what it holds."""
 
-    format_name, folds_in_commit, is_read_by_file = "parquet", True, True
+    format_name, compacts_in_commit, is_read_by_file = "parquet", True, True
 
     @classmethod
     def open(cls, path: str, may_write: bool) -> "ParquetSnapshot":
@@ -55,16 +55,16 @@ class ParquetSnapshot(Snapshot):
             fresh = {file.path for file in record.add} if record else set()
             trusted = {file.path: file for file in self.files if file.path not in fresh}
         listing = list_parquet(self.path, wanted, trusted, 0 if self.exists else self.state.version)
-        if self.has_moved():
+        if self.has_later_commit():
             raise ConflictError(f"{self.path} was written while it was being listed.", code="conflict")
         recorded = [file for file in self.files if is_selected(file.folder, wanted)] if self.exists else None
         return replace(listing, recorded=recorded)
 
-    def has_moved(self) -> bool:
-        return self.journal.has_moved(self.state)
+    def has_later_commit(self) -> bool:
+        return self.journal.has_later_commit(self.state)
 
     def has_changed_under(self, files: Collection[DataFile]) -> bool:
-        if not self.has_moved():
+        if not self.has_later_commit():
             return False
         # Files never change, so only a removal matters. But Spark reads a bucketed table by its folder.
         is_bucketed = self.state.description is not None and bool(self.state.description.layout.buckets)

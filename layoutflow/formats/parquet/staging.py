@@ -26,9 +26,9 @@ class JournalStaging(Staging):
             raise
 
     def _sweep(self) -> None:
-        """A silent folder goes only once its commit number is taken, so that no record can ever name it."""
+        """Deletes abandoned staging folders, once their commit number is taken and no record can name them."""
         can_still_commit = False
-        for name in self._silent_folders():
+        for name in self._abandoned_folders():
             if (version := name.partition("-")[0]).isdigit():
                 if int(version) <= self.state.version:
                     self.storage.delete_folder(staged_path(self.table_path, name))

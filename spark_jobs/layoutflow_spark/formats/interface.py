@@ -23,11 +23,11 @@ class Upsert(NamedTuple):
     """The rows of a merge, one for each key."""
 
     rows: DataFrame
-    """With `columns`, and with DELETED true where the key is to go."""
+    """They have `columns`, and a DELETED column that is true where the key is to be deleted."""
     columns: Mapping[str, str]
     keys: Sequence[str]
     order: Sequence[str]
-    """A stored row that is greater in these columns stays."""
+    """The columns that say which row is newer. A stored row that is greater in them stays."""
 
 
 class SparkFormat(ABC):
@@ -45,7 +45,7 @@ class SparkFormat(ABC):
         """Brings a metastore's entry up to date. It knew the table as of commit `since`."""
 
     def read_snapshot(self, spark: SparkSession, snapshot: Snapshot) -> DataFrame:
-        """All of a table, whoever wrote it."""
+        """Reads all of a table, whoever wrote it."""
         raise NotImplementedError
 
     def write_rows(
@@ -55,6 +55,7 @@ class SparkFormat(ABC):
         raise NotImplementedError
 
     def upsert(self, engine: Engine, change: Change, staging: Staging, record: Record, upsert: Upsert) -> TableState:
+        """Merges the rows into the table by key, in one commit."""
         raise NotImplementedError
 
     def optimize(self, engine: Engine, snapshot: Snapshot, layout: Layout, folders: Collection[str]) -> None:

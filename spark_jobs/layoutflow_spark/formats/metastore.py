@@ -62,7 +62,7 @@ class Entry:
             self._sql(f"CREATE TABLE IF NOT EXISTS {self.name} USING {provider} LOCATION {_location(self.path)}")
 
     def drop(self) -> None:
-        """The table is external, so its files stay."""
+        """Drops the entry. The table is external, so its files stay."""
         if self._stored:
             self._sql(f"DROP TABLE IF EXISTS {self.name}")
 

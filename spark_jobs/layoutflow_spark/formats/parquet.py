@@ -41,7 +41,7 @@ FORMAT = ParquetFormat()
 def parquet_frame(
     spark: SparkSession, paths: Sequence[str], columns: Mapping[str, str], base: str | None = None
 ) -> DataFrame:
-    """Exactly these files. Folders below `base` are partitions."""
+    """Reads exactly these files. The folders below `base` become partition columns."""
     if not paths:
         return spark.range(0).select(*(F.lit(None).cast(kind).alias(name) for name, kind in columns.items()))
     _require_readable_names(spark, paths)
@@ -51,7 +51,7 @@ def parquet_frame(
 
 
 def bucketed_table_ddl(name: str, table: TableInput) -> str:
-    """The bucket count comes from the commit: with any other, a join would drop rows in silence."""
+    """The table's CREATE statement. Its bucket count is the committed one: with another, a join would lose rows."""
     layout = table.description.layout
 
     def clause(words: str, names: Sequence[str]) -> str:

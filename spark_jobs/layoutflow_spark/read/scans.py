@@ -17,20 +17,19 @@ from layoutflow.errors import TableError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.planner import pack
-from layoutflow.sizes import KIB, MIB
+from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask
+from layoutflow_spark.read.sources.splitting import MAX_TASK_BYTES, OPENING_COST_BYTES
 
-OPENING_COST_BYTES = 64 * KIB
 FILES_IN_FLIGHT = 16
-TASK_BYTES = 128 * MIB
 EXAMPLE_COUNT = 3
 POSITION = "_layoutflow_position"
 """A column that rises with a row's place in its delivery: by file path, and then within the file."""
 
 
 @dataclass
-class Tally:
+class ReadCounts:
     """How many rows of each batch were read and rejected, and where the rejected ones were put."""
 
     read: Counter[str] = field(default_factory=Counter)
@@ -38,7 +37,7 @@ class Tally:
     reject_files: list[tuple[str, str]] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "ReadCounts") -> None:
         self.read.update(other.read)
         self.rejected.update(other.rejected)
         self.reject_files += other.reject_files
@@ -50,11 +49,13 @@ class Rows(NamedTuple):
 
     batch: pa.RecordBatch
     folder: str | None = None
-    """Their partition, where that is settled already."""
+    """Their partition's folder, if it is known already."""
 
 
 class Scan(Protocol):
-    def rows(self, tally: Tally) -> Iterator[Rows]: ...
+    """One task's share of the rows to read."""
+
+    def rows(self, read_counts: ReadCounts) -> Iterator[Rows]: ...
 
 
 def open_in_microseconds(source: pa.NativeFile) -> pq.ParquetFile:
@@ -75,7 +76,7 @@ def read_row_group(parquet: pq.ParquetFile, path: str, group: int, batch_rows: i
     try:
         yield from parquet.iter_batches(batch_rows, [group], use_threads=False)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if getattr(error, "errno", None) or storage_for(path).is_store_failure(error):
+        if storage_for(path).is_store_failure(error):
             raise
         column = next(filter(fails, parquet.schema_arrow.names), "")
         raise TableError(
@@ -114,7 +115,7 @@ class SourceScan:
     first_position: int | None = None
     """Where this task's values of POSITION start; None for no such column."""
 
-    def rows(self, tally: Tally) -> Iterator[Rows]:
+    def rows(self, read_counts: ReadCounts) -> Iterator[Rows]:
         name, writer = f"rejects-{uuid.uuid4().hex}.parquet", None
 
         def reject(rows: pa.RecordBatch) -> None:
@@ -125,20 +126,20 @@ class SourceScan:
                 schema = REJECT_SCHEMA.append(pa.field(BATCH_COLUMN, self.day_type))
                 storage = storage_for(self.staging)
                 writer = pq.ParquetWriter(storage.inner(f"{self.staging}/{name}"), schema, storage.filesystem)
-                tally.reject_files.append((self.batch, name))
-                tally.examples += [
+                read_counts.reject_files.append((self.batch, name))
+                read_counts.examples += [
                     f"{row['file']}: {row['reason']}, in {row['raw']!r:.120}"
                     for row in rows[:EXAMPLE_COUNT].to_pylist()
                 ]
             writer.write_batch(self._stamped(rows))
-            tally.rejected[self.batch] += len(rows)
-            tally.read[self.batch] += len(rows)
+            read_counts.rejected[self.batch] += len(rows)
+            read_counts.read[self.batch] += len(rows)
 
         position = self.first_position
         for batch in self.task.read(reject):
             if position is not None:
                 batch = batch.append_column(POSITION, pa.array(np.arange(position, position := position + len(batch))))
-            tally.read[self.batch] += len(batch)
+            read_counts.read[self.batch] += len(batch)
             yield Rows(self._stamped(batch) if self.adds_batch_column else batch)
         if writer is not None:
             writer.close()
@@ -156,25 +157,27 @@ class TableScan:
     partition_types: Mapping[str, pa.DataType] | None
     """To turn folder names back into columns. None: the rows stay in their folders."""
     batches: Collection[str] | None = None
+    """The batches whose rows are read; None for all."""
     keeps_batches: bool = True
-    """False: every batch but those."""
+    """False inverts `batches`, to read every batch but those."""
     open_parquet: Callable[[pa.NativeFile], pq.ParquetFile] = open_in_microseconds
-    pieces: Sequence[tuple[DataFile, int, int]] = ()
-    """A file, and which of how many runs of its row groups."""
+    splits: Sequence[tuple[DataFile, int, int]] = ()
+    """Each is a file, the number of the part of its row groups to read, and the count of parts."""
 
     def over(self, files: Sequence[DataFile], parallelism: int) -> list["TableScan"]:
-        counts = [max(1, ceil(file.bytes / TASK_BYTES)) for file in files]
-        pieces = [(file, index, count) for file, count in zip(files, counts, strict=True) for index in range(count)]
-        costs = [file.bytes / count + OPENING_COST_BYTES for file, _, count in pieces]
-        runs = sorted(pack(costs, parallelism, 8 * MIB, TASK_BYTES), key=lambda run: run.start)
-        return [replace(self, pieces=pieces[run.start : run.stop]) for run in runs]
+        """Shares the files out among tasks, and returns a copy of this scan for each."""
+        counts = [max(1, ceil(file.bytes / MAX_TASK_BYTES)) for file in files]
+        splits = [(file, index, count) for file, count in zip(files, counts, strict=True) for index in range(count)]
+        costs = [file.bytes / count + OPENING_COST_BYTES for file, _, count in splits]
+        runs = sorted(pack(costs, parallelism, 8 * MIB, MAX_TASK_BYTES), key=lambda run: run.start)
+        return [replace(self, splits=splits[run.start : run.stop]) for run in runs]
 
-    def rows(self, tally: Tally) -> Iterator[Rows]:
-        sources = storage_for(self.path).ahead(self._open, [file for file, _, _ in self.pieces], FILES_IN_FLIGHT)
-        for (file, index, count), source in zip(self.pieces, sources, strict=True):
+    def rows(self, read_counts: ReadCounts) -> Iterator[Rows]:
+        sources = storage_for(self.path).prefetch(self._open, [file for file, _, _ in self.splits], FILES_IN_FLIGHT)
+        for (file, index, count), source in zip(self.splits, sources, strict=True):
             values = partition_values(file.folder)
             for batch in self._batches_of(file, source, index, count):
-                tally.read[""] += len(batch)
+                read_counts.read[""] += len(batch)
                 for name, kind in (self.partition_types or {}).items():
                     batch = batch.append_column(name, constant(values[name], kind, len(batch)))
                 yield Rows(batch, file.folder if self.partition_types is None else None)

@@ -20,7 +20,8 @@ from layoutflow.results import Outcome, RowCounts, WriteSummary
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.registry import spark_format
-from layoutflow_spark.read.scans import OPENING_COST_BYTES, TableScan
+from layoutflow_spark.read.scans import TableScan
+from layoutflow_spark.read.sources.splitting import OPENING_COST_BYTES
 from layoutflow_spark.tasks import Workers
 from layoutflow_spark.write.for_table import spec_for
 from layoutflow_spark.write.layout_write import LayoutWrite

@@ -12,7 +12,7 @@ from layoutflow.submit.job import Job
 
 
 class DryRun:
-    """Each step's forecast is for the rows that the run would bring, apart from those the table has."""
+    """Forecasts each step as if its table were empty, so the figures cover only the rows that the run brings."""
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch

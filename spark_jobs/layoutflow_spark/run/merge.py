@@ -1,4 +1,4 @@
-"""mode: merge. The row with the greatest (latest_by, batch) wins, in whatever order deliveries arrive."""
+"""Runs a merge. For each key, the row with the greatest (latest_by, batch) wins, whatever the order of arrival."""
 
 from pyspark.sql import functions as F
 
@@ -43,7 +43,7 @@ def _in_scope(change: Change, table: Snapshot) -> list[DataFile]:
 
 
 def _write_all(engine: Engine, change: Change, staging: Staging, rows: MergeRows) -> tuple[int, WriteSummary]:
-    """A first load or a rebuild: this scope from its sources, and the other scopes as they are, in planned files."""
+    """Writes a first load or a rebuild as planned files: this scope from its sources, and the others as stored."""
     target, columns = change.target, dict(rows.upsert.columns)
     frame = rows.upsert.rows.where(~F.col(DELETED)).select(*map(column, columns))
     if target.exists and len(target.state.writers) > 1:

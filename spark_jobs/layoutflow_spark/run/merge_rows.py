@@ -21,7 +21,7 @@ from layoutflow.stores.registry import for_spark
 from layoutflow_spark.formats.interface import DELETED, Upsert
 from layoutflow_spark.formats.parquet import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
-from layoutflow_spark.run.new_rows import account
+from layoutflow_spark.run.new_rows import checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.sql_text import column, in_scope, resolve_columns
@@ -79,7 +79,7 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     ).persist()
     try:
         good = frame.where(F.col(_REASON).isNull()).drop(_REASON)
-        side_files, represented = _set_aside(inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
+        side_files, represented = _stage_side_files(inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
         order = [*latest_by, BATCH_COLUMN]
         position = [POSITION] if POSITION in good.columns else []
         latest = keep_latest(good, keys, order + position, _TIED).persist()
@@ -92,13 +92,15 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
         markers = _stored_markers(change)
         latest = _without_outdated(latest, [path for _, path in markers], change, columns, keys, order)
         side_files += [(key, path) for key, path in markers if key in change.batches]
-        yield MergeRows(Upsert(latest, columns, keys, order), account(inputs, represented, kept, kept), side_files)
+        yield MergeRows(
+            Upsert(latest, columns, keys, order), checked_row_counts(inputs, represented, kept, kept), side_files
+        )
     finally:
         inputs.engine.spark.catalog.clearCache()
 
 
 def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
-    """Scopes are compared as text, with each other and with folder names, so 01 would hide that it is 1."""
+    """Refuses a scope value such as 01 for 1, since scopes are compared as text, also with folder names."""
     for name, values in change.table.scope.items():
         for value in values:
             try:
@@ -113,11 +115,11 @@ def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
                 )
 
 
-def _set_aside(
+def _stage_side_files(
     inputs: StepInputs, staging: Staging, frame: DataFrame, columns: Mapping[str, str], marker_columns: list[str]
 ) -> tuple[list[tuple[str, str]], int]:
     """Stages rejected rows and delete markers. Returns them, and how many input rows the good ones stand for."""
-    change, tally = inputs.change, inputs.tally
+    change, read_counts = inputs.change, inputs.read_counts
     is_rejected = F.col(_REASON).isNotNull()
     groups = frame.groupBy(BATCH_COLUMN, is_rejected, DELETED).agg(F.sum(READ_WEIGHT)).collect()
     rejected = frame.where(is_rejected).select(
@@ -129,10 +131,10 @@ def _set_aside(
     rejecting = {day for day, is_bad, _, _ in groups if is_bad}
     if rejecting:
         for day, is_bad, _, weight in groups:
-            tally.rejected[change.period.key(day)] += weight if is_bad else 0
-        tally.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
-        inputs.require_few_rejected(tally, change.main.name)
-        tally.reject_files += [
+            read_counts.rejected[change.period.key(day)] += weight if is_bad else 0
+        read_counts.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
+        inputs.require_few_rejected(read_counts, change.main.name)
+        read_counts.reject_files += [
             (change.period.key(day), _stage(rejected.where(F.col(BATCH_COLUMN) == day), staging)) for day in rejecting
         ]
     folder = f"{locations.PRIVATE_FOLDER}/{locations.name(change.target.path)}/{_MARKERS}"
@@ -142,7 +144,7 @@ def _set_aside(
         (change.period.key(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == day), staging)}")
         for day in deleting
     ]
-    return side_files + reject_files(change, tally), sum(weight for _, is_bad, _, weight in groups if not is_bad)
+    return side_files + reject_files(change, read_counts), sum(weight for _, is_bad, _, weight in groups if not is_bad)
 
 
 def _stage(frame: DataFrame, staging: Staging) -> str:
@@ -173,7 +175,7 @@ def _stored_markers(change: Change) -> list[tuple[str, str]]:
 def _without_outdated(
     latest: DataFrame, paths: list[str], change: Change, columns: Mapping[str, str], keys: list[str], order: list[str]
 ) -> DataFrame:
-    """A deleted key has no stored row to compare with, so an older change would bring it back but for its marker."""
+    """Drops changes that are older than their key's delete marker, which would otherwise bring the key back."""
     if not paths:
         return latest
     warehouse = locations.parent(change.target.path)

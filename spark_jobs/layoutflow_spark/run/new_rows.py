@@ -33,9 +33,12 @@ class NewRows(NamedTuple):
     query: QueryPlan | None = None
 
 
-def account(inputs: StepInputs, represented: int, kept: int, written: int) -> RowCounts:
-    """Stops the step if rows went missing, or appeared, where its transform can do neither."""
-    table, read, rejected = inputs.change.table, inputs.tally.read.total(), inputs.tally.rejected.total()
+def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written: int) -> RowCounts:
+    """Returns the step's row counts, or raises if rows went missing or appeared where the transform can do neither.
+
+    `represented` is the number of input rows that the output stands for, duplicates included.
+    """
+    table, read, rejected = inputs.change.table, inputs.read_counts.read.total(), inputs.read_counts.rejected.total()
     taken = read - rejected
     if table.can_add_rows:
         return RowCounts(read=read, kept=taken, rejected=rejected, written=written)
@@ -57,6 +60,7 @@ def account(inputs: StepInputs, represented: int, kept: int, written: int) -> Ro
 
 
 def new_rows(inputs: StepInputs, staging: str) -> NewRows:
+    """Reads, transforms and spills a change's rows. Without a transform, they need not enter the JVM."""
     change, main = inputs.change, inputs.change.main
     if isinstance(main, FileInput) and not inputs.columns(main):
         if not (stored := change.target.state.description):
@@ -69,13 +73,13 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
         spec = change_spec(change, columns, staging)
         if all(can_hash(spec.schema.field(name).type) for name in spec.bucket_by):
             spills = inputs.workers(main).map(partial(spill_scan, spec), inputs.scans(main))
-            inputs.count(main, (spill.tally for spill in spills))
+            inputs.count(main, (spill.read_counts for spill in spills))
             return NewRows(columns, spec, Spill.of(spills))
     return _transformed_rows(inputs, staging)
 
 
 def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
-    from layoutflow_spark.transforms.chain import columns_of, placed, transform
+    from layoutflow_spark.transforms.chain import columns_of, distributed, transform
     from layoutflow_spark.transforms.query_plan import executed_plan, join_findings
 
     change, table = inputs.change, inputs.change.table
@@ -83,9 +87,9 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     frame = transform(inputs.engine.spark, change, frames)
     columns = table_columns(change, columns_of(frame))
     spec = change_spec(change, columns, staging)
-    frame = placed(frame, table.layout)
+    frame = distributed(frame, table.layout)
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
-    if is_small and not table.can_add_rows and inputs.tally.read.total() <= COLLECTED_ROWS:
+    if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
         spill = spill_rows(spec, map(Rows, frame.toArrow().to_batches()), Spill())
     else:
         frame, spill = spill_on_executors(frame, spec)

@@ -18,7 +18,7 @@ from layoutflow.plan.replacement import Replacement
 from layoutflow.results import Finding
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.registry import spark_format
-from layoutflow_spark.read.scans import Tally
+from layoutflow_spark.read.scans import ReadCounts
 from layoutflow_spark.write.parquet_files import StagedFile
 
 _SIZE_CODES = ("small_files", "oversized_files")
@@ -36,12 +36,12 @@ def check_before_publishing(
     """Raises if the table would fail its audit after this write and the compaction that follows it."""
     removed, new = {file.path for file in replacement.removed}, [done.file for done in staged]
     kept = [file for file in change.target.files if file.path not in removed]
-    if change.target.folds_in_commit or change.table.layout.distribute:
+    if change.target.compacts_in_commit or change.table.layout.distribute:
         findings = audit_findings(change, columns, [*_trimmed(change, kept, replacement), *new])
     else:
         layout = change.table.layout
         target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
-        whole = audit_findings(change, columns, _folded([*_trimmed(change, kept, replacement), *new], target))
+        whole = audit_findings(change, columns, _compacted([*_trimmed(change, kept, replacement), *new], target))
         findings = (
             *(found for found in whole if found.code not in _SIZE_CODES),
             *(found for found in audit_findings(change, columns, new) if found.code in _SIZE_CODES),
@@ -59,7 +59,7 @@ def _trimmed(change: Change, files: Sequence[DataFile], replacement: Replacement
     return [replace(file, rows=left[file]) if file in left else file for file in files]
 
 
-def _folded(files: Sequence[DataFile], target: FileTarget) -> list[DataFile]:
+def _compacted(files: Sequence[DataFile], target: FileTarget) -> list[DataFile]:
     """These files, with each partition's small ones joined into one."""
     folded = [file for file in files if not target.is_small(file)]
     for small in by_folder(filter(target.is_small, files)).values():
@@ -73,9 +73,10 @@ def require_unchanged_inputs(change: Change) -> None:
             raise ConflictError(f"{read.name} changed while it was being read.", code="conflict")
 
 
-def reject_files(change: Change, tally: Tally) -> list[tuple[str, str]]:
+def reject_files(change: Change, read_counts: ReadCounts) -> list[tuple[str, str]]:
     return [
-        (batch, f"{locations.name(change.target.path)}{REJECTS_SUFFIX}/{name}") for batch, name in tally.reject_files
+        (batch, f"{locations.name(change.target.path)}{REJECTS_SUFFIX}/{name}")
+        for batch, name in read_counts.reject_files
     ]
 
 
@@ -86,7 +87,7 @@ def change_record(
     rows_by_batch: Mapping[str, int],
     side_files: Collection[tuple[str, str]],
 ) -> Record:
-    """The record of a change, but for the table's files. `side_files` pairs a batch with a path."""
+    """Makes a change's commit record, without its data files yet. `side_files` pairs a batch with a path."""
     previous = change.previous
     batches = {
         key: Batch(
@@ -124,6 +125,7 @@ def publish(
     rows_by_batch: Mapping[str, int],
     side_files: Collection[tuple[str, str]],
 ) -> TableState:
+    """Commits the staged files, or has the format's own writer take their rows where they cannot go in as they are."""
     require_unchanged_inputs(change)
     files = {
         "add": tuple(done.file for done in staged),

@@ -15,8 +15,9 @@ from layoutflow.plan.inputs import FileInput, Input, TableInput
 from layoutflow.results import Finding
 from layoutflow.sizes import MIB, format_size
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.read.scans import OPENING_COST_BYTES, POSITION, Scan, SourceScan, TableScan, Tally
+from layoutflow_spark.read.scans import POSITION, ReadCounts, Scan, SourceScan, TableScan
 from layoutflow_spark.read.sources import ReadPlan, plan_read
+from layoutflow_spark.read.sources.splitting import OPENING_COST_BYTES
 from layoutflow_spark.read.staged_input import stage_scan
 from layoutflow_spark.tasks import Workers
 
@@ -31,7 +32,7 @@ class StepInputs:
 
     def __init__(self, engine: Engine, change: Change, staging: str) -> None:
         self.engine, self.change, self._staging = engine, change, staging
-        self.tally = Tally()
+        self.read_counts = ReadCounts()
         """The rows read and rejected of the main input, and the rows rejected of the others."""
         self.findings: list[Finding] = []
         self._plans: dict[str, dict[str, ReadPlan]] = {}
@@ -43,7 +44,7 @@ class StepInputs:
         return self.engine.workers(read.byte_count + file_count * OPENING_COST_BYTES // 4)
 
     def columns(self, read: FileInput | TableInput) -> dict[str, str]:
-        """Empty for a source that has neither files nor declared columns."""
+        """The input's columns and types. Empty for a source that has neither files nor declared columns."""
         if isinstance(read, TableInput):
             return dict(read.description.columns)
         columns: dict[str, str] = {}
@@ -76,30 +77,30 @@ class StepInputs:
             frame = snapshot_frame(self.engine.spark, read)
         if read is self.change.main:
             is_counted = isinstance(read, TableInput) and read.snapshot.is_read_by_file
-            self.tally.read[""] = read.row_count if isinstance(read, TableInput) and is_counted else frame.count()
+            self.read_counts.read[""] = read.row_count if isinstance(read, TableInput) and is_counted else frame.count()
             if self.change.stamps_batches and not (isinstance(read, TableInput) and read.batches is not None):
                 frame = frame.withColumn(BATCH_COLUMN, F.lit(self.change.period.parse(max(self.change.batches))))
         return frame
 
-    def count(self, read: Input, tallies: Iterable[Tally]) -> None:
+    def count(self, read: Input, task_counts: Iterable[ReadCounts]) -> None:
         """Adds up what tasks read, and stops the step if a batch has more rejected rows than it may."""
-        total = Tally()
-        for tally in tallies:
-            total.add(tally)
+        total = ReadCounts()
+        for read_counts in task_counts:
+            total.add(read_counts)
         self.require_few_rejected(total, read.name)
         if read is not self.change.main:
             total.read = total.rejected
-        self.tally.add(total)
+        self.read_counts.add(total)
 
-    def require_few_rejected(self, tally: Tally, name: str) -> None:
+    def require_few_rejected(self, read_counts: ReadCounts, name: str) -> None:
         allowed = self.change.table.max_rejected
-        for batch, rejected in tally.rejected.items():
-            read = tally.read[batch] or tally.read.total()
+        for batch, rejected in read_counts.rejected.items():
+            read = read_counts.read[batch] or read_counts.read.total()
             if rejected > (round(allowed * read, 3) if allowed < 1 else allowed):
                 raise DataError(
                     f"{rejected:,} of {read:,} rows of {name} were rejected; max_rejected is {allowed:g}. Nothing was "
                     "published. Correct them, or raise max_rejected to send them to the rejects table.\n  "
-                    + "\n  ".join(tally.examples),
+                    + "\n  ".join(read_counts.examples),
                     code="too_many_rejected",
                 )
 
@@ -107,14 +108,14 @@ class StepInputs:
         return read is self.change.main and self.change.stamps_batches
 
     def _numbers_rows(self, read: Input) -> bool:
-        """A merge applies a key's changes in file order. Code that takes `*` would see the numbers, so it gets none."""
+        """Whether rows get POSITION, by which a merge keeps file order. Not for code with `*`, which would see it."""
         table = self.change.table
         expressions = [*table.clean.derive.values(), table.clean.where or ""] if table.clean else []
         takes_all_columns = table.sql or table.python or any(re.search(r"[(,]\s*\*", text) for text in expressions)
         return self.change.upserts and read is self.change.main and not takes_all_columns
 
     def _batch_of(self, key: str) -> tuple[str, date]:
-        """An input without batches of its own belongs to the newest one that is being written."""
+        """The batch that a delivery's rows go to, and its day. An undated one goes to the newest being written."""
         batch = key if key in self.change.batches else max(self.change.batches)
         return batch, self.change.period.parse(batch) if self.change.stamps_batches else self.change.day
 
@@ -171,7 +172,7 @@ class StepInputs:
         plain = {key: plan for key, plan in plans.items() if may_be_plain and plan.plain_parquet_rows is not None}
         scans = [scan for key in plans.keys() - plain.keys() for scan in self._source_scans(read, key)]
         staged = self.workers(read).map(partial(stage_scan, self._staging, columns), scans)
-        tallies = [tally for _, tally in staged]
+        task_counts = [read_counts for _, read_counts in staged]
         frames = (
             [parquet_frame(self.engine.spark, [path for path, _ in staged], columns)] if staged or not plain else []
         )
@@ -179,7 +180,7 @@ class StepInputs:
             batch, day = self._batch_of(key)
             frame = parquet_frame(self.engine.spark, [file.path for file in read.deliveries[key].files], columns)
             frames.append(frame.withColumn(BATCH_COLUMN, F.lit(day)) if self._stamps(read) else frame)
-            tallies.append(Tally())
-            tallies[-1].read[batch] = plan.plain_parquet_rows or 0
-        self.count(read, tallies)
+            task_counts.append(ReadCounts())
+            task_counts[-1].read[batch] = plan.plain_parquet_rows or 0
+        self.count(read, task_counts)
         return reduce(DataFrame.unionByName, frames)

@@ -19,17 +19,17 @@ from layoutflow.submit.job import Job, is_sql_setting
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.compact import compact
 from layoutflow_spark.run.dry_run import DryRun
+from layoutflow_spark.run.maintenance import maintain
 from layoutflow_spark.run.table_write import write_table
-from layoutflow_spark.run.upkeep import keep_up
 
 SHUFFLE_PARTITION_BYTES = 16 * MIB
-"""Of compressed input; adaptive execution joins partitions that turn out small."""
+"""The compressed input for each shuffle partition. Adaptive execution joins those that turn out small."""
 
 
 def run_step(
     engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | None = None, planned: Plan | None = None
 ) -> RunReport:
-    """`planned` is a plan that the submitter has made already. It serves the first attempt."""
+    """Runs a step and reports on it. `planned` is the submitter's plan, which serves the first attempt."""
     started, plans = time.monotonic(), [planned] if planned else []
 
     def attempt() -> tuple[str, Outcome]:
@@ -40,9 +40,9 @@ def run_step(
         if isinstance(plan, CompactionPlan):
             return "compaction", Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
         outcome = _write(engine, plan, plans_only=False)
-        if not plan.target.folds_in_commit:
+        if not plan.target.compacts_in_commit:
             with engine.sql_settings(_sql_settings(plan, engine.is_local)):
-                outcome = outcome.model_copy(update={"version": keep_up(engine, plan)})
+                outcome = outcome.model_copy(update={"version": maintain(engine, plan)})
         return plan.summary, outcome
 
     try:
@@ -82,7 +82,7 @@ def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:
         raise
     except Exception as error:
         # Files vanish under a reader when someone else commits; that is a conflict, whatever it looks like.
-        is_overtaken = not staging.is_needed_by_record and target.has_moved()
+        is_overtaken = not staging.is_needed_by_record and target.has_later_commit()
         if is_overtaken or any(read.has_changed(change.pipeline) for read in change.inputs.values()):
             raise ConflictError(f"{target.path} or its input changed during the run.", code="conflict") from error
         raise

@@ -9,7 +9,7 @@ from layoutflow.plan.replacement import Replacement, plan_replacement
 from layoutflow.results import Outcome
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import TableScan
-from layoutflow_spark.run.new_rows import account, new_rows
+from layoutflow_spark.run.new_rows import checked_row_counts, new_rows
 from layoutflow_spark.run.publish import audit_findings, check_before_publishing, publish, reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.write.layout_write import LayoutWrite
@@ -20,7 +20,7 @@ from layoutflow_spark.write.spill import Spill, spill_scan
 def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bool = False) -> Outcome:
     inputs = StepInputs(engine, change, staging.path)
     columns, spec, spill, query = new_rows(inputs, staging.path)
-    rows = account(inputs, spill.totals[READ_WEIGHT], spill.totals[KEPT_WEIGHT], spill.row_count)
+    rows = checked_row_counts(inputs, spill.totals[READ_WEIGHT], spill.totals[KEPT_WEIGHT], spill.row_count)
     if strange := spill.rows_by_batch.keys() - change.batches.keys():
         raise PipelineError(
             f"The transform changed _batch to {min(strange)}, so a rerun could not find those rows. Leave it as it is.",
@@ -39,7 +39,14 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
     if not change.is_forecast:
         check_before_publishing(change, columns, staged, replacement)
     state = publish(
-        engine, change, staging, columns, staged, replacement, spill.rows_by_batch, reject_files(change, inputs.tally)
+        engine,
+        change,
+        staging,
+        columns,
+        staged,
+        replacement,
+        spill.rows_by_batch,
+        reject_files(change, inputs.read_counts),
     )
     summary = write.summary(staged).in_place_of(replacement.removed)
     return Outcome(version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings))

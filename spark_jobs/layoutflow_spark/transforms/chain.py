@@ -1,4 +1,4 @@
-"""Chains a table's transforms, and places the rows where the layout leaves that to Spark."""
+"""Chains a table's transforms, and assigns rows to buckets or tasks where the layout leaves that to Spark."""
 
 from collections.abc import Mapping
 from datetime import date
@@ -63,7 +63,8 @@ def columns_of(frame: DataFrame) -> dict[str, str]:
     return to_columns(arrow_schema(visible))
 
 
-def placed(frame: DataFrame, layout: Layout) -> DataFrame:
+def distributed(frame: DataFrame, layout: Layout) -> DataFrame:
+    """Adds SLOT_COLUMN, with each row's bucket or task, if the layout has `buckets` or `distribute`."""
     if layout.buckets:
         return frame.withColumn(SLOT_COLUMN, F.pmod(F.hash(*map(column, layout.bucket_by)), F.lit(layout.buckets)))
     if not (plan := layout.distribute):

@@ -10,7 +10,7 @@ from layoutflow.errors import PipelineError
 
 
 def run_sql(spark: SparkSession, query: str, frames: Mapping[str, DataFrame], day: date) -> DataFrame:
-    """Each input is a view under its own name, and :date is the run's day."""
+    """Runs a query in which each input is a view under its own name, and :date is the run's day."""
     for name, frame in frames.items():
         frame.createOrReplaceTempView(name)
     try:
@@ -21,7 +21,7 @@ def run_sql(spark: SparkSession, query: str, frames: Mapping[str, DataFrame], da
 
 
 def run_python(reference: str, frames: Mapping[str, DataFrame]) -> DataFrame:
-    """The function gets the inputs in their declared order."""
+    """Calls the user's `module:function` with the inputs in their declared order."""
     module, _, name = reference.partition(":")
     try:
         function = getattr(import_module(module), name)

@@ -1,4 +1,4 @@
-"""The materialized join."""
+"""The join step."""
 
 from collections.abc import Mapping, Sequence
 

@@ -18,12 +18,14 @@ _READ_OPTIONS = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class Block(NamedTuple):
+    """Some rows of one partition or bucket, as a byte range of a spill file."""
+
     file: str
     offset: int
     length: int
     rows: int
     raw_bytes: int
-    """In memory."""
+    """The rows' size in memory."""
 
 
 def raw_bytes(blocks: Sequence[Block]) -> int:
@@ -57,7 +59,7 @@ class SpillFile:
 
 
 def read_blocks(staging: str, blocks: Sequence[Block]) -> Iterator[pa.RecordBatch]:
-    """In their order. On an object store, each block is a request, so several are under way at once."""
+    """Yields the blocks' rows in order. On an object store each block is a request, so several are read at once."""
     storage = storage_for(staging)
 
     @lru_cache(maxsize=READS_IN_FLIGHT)
@@ -68,4 +70,4 @@ def read_blocks(staging: str, blocks: Sequence[Block]) -> Iterator[pa.RecordBatc
         content = opened(block.file).read_at(block.length, block.offset)
         return pa.ipc.open_stream(content, options=_READ_OPTIONS).read_next_batch()
 
-    return storage.ahead(read, blocks, READS_IN_FLIGHT)
+    return storage.prefetch(read, blocks, READS_IN_FLIGHT)

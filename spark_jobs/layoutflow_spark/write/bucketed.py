@@ -15,7 +15,7 @@ _AS_BYTES = (pa.string(), pa.binary())
 
 
 def can_hash(kind: pa.DataType) -> bool:
-    """For any other type, Spark computes the buckets."""
+    """Whether `bucket_ids` can hash this type. For any other, Spark computes the buckets."""
     return kind in (*_AS_INT, *_AS_LONG, *_AS_BYTES)
 
 

@@ -13,7 +13,7 @@ _BASE = 0x01000193
 
 
 def checksum(batch: pa.RecordBatch) -> int:
-    """Add these up modulo 2**64."""
+    """Returns the checksum of a batch. Those of several batches add up, modulo 2**64, to that of all their rows."""
     return int(_combined(batch.columns, len(batch)).sum(dtype=np.uint64))
 
 

@@ -1,4 +1,4 @@
-"""From a declared table to what its write tasks need."""
+"""Derives the columns and the WriteSpec of a write from the declared table."""
 
 from collections.abc import Mapping
 

@@ -69,7 +69,7 @@ class _Group:
         return [self.file(number, start, stop) for number, (start, stop) in enumerate(pairwise(self.cuts))]
 
     def sample(self, target_bytes: int) -> PlannedFile:
-        """A tenth of the rows, from the middle. Up to a whole row group, where many files hang on the estimate."""
+        """The rows to encode for an estimate: a tenth, from the middle, and at most a row group."""
         most = ROW_GROUP_BYTES if self.raw[-1] > 8 * target_bytes else ROW_GROUP_BYTES // 4
         share = min(1.0, min(max(self.raw[-1] / 10, MIB), most) / self.raw[-1])
         count = max(1, round(self.rows[-1] * share))
@@ -78,6 +78,8 @@ class _Group:
 
 
 class LayoutWrite:
+    """Plans the files of a spill when it is made. `write` then stages them."""
+
     def __init__(self, engine: Engine, spec: WriteSpec, spill: Spill) -> None:
         require_few_partitions(len(spill.folders), spec)
         self._spec = replace(spec, columns_with_nan=frozenset(spill.columns_with_nan))
@@ -158,7 +160,10 @@ class LayoutWrite:
         return {key: [tuple(found[number]) for number in sorted(found)] for key, found in ranges.items()}
 
     def _estimate(self) -> None:
-        """Parquet is hardly ever larger than its rows in memory, so a group under one file's size needs no sample."""
+        """Estimates each group's size on disk from samples, and cuts it into files.
+
+        Parquet is hardly ever larger than its rows in memory, so a group under one file's size needs no sample.
+        """
         target = self._spec.target
         sampled = [group for group in self._groups if group.key[1] is None and group.raw[-1] > 1.4 * target.bytes]
         samples = [group.sample(target.bytes) for group in sampled]

@@ -1,4 +1,4 @@
-"""Spark does not record that it sorted a file, so the order is read off some of the rows."""
+"""Infers the sort order of files from some of their rows, since Spark does not record it."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -11,7 +11,7 @@ from layoutflow_spark.write.spec import WriteSpec
 
 
 def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.uint64]:
-    """Stable, so that two tasks which share a range agree on where it is cut."""
+    """Returns the row positions in sorted order. It is stable, so tasks that share a range cut it alike."""
     columns = {}
     keys: list[tuple[str, str, str]] = []
     for name in spec.row_order:
@@ -43,7 +43,7 @@ def range_boundaries(samples: Sequence[pa.RecordBatch], range_count: int, spec: 
 
 
 def range_ids(rows: pa.RecordBatch, boundaries: pa.RecordBatch, spec: WriteSpec) -> NDArray[np.int64]:
-    """Rows that equal a run of boundaries are dealt over all of its ranges, so even one repeated key is split."""
+    """Returns each row's key range. A key that equals several boundaries is spread over all of their ranges."""
     keys, count = rows.select(spec.row_order), len(boundaries)
     only = keys.column(0)
     is_plain_integer = pa.types.is_integer(only.type) or pa.types.is_timestamp(only.type)

@@ -25,7 +25,7 @@ MAX_GROUPS_AT_ONCE = 16
 
 
 class SegmentSlice(NamedTuple):
-    """Some rows of a segment: blocks that are sorted as one, or a single block."""
+    """Some rows of a segment. A segment is blocks that are sorted together, or one block where there is no order."""
 
     segment: tuple[Block, ...]
     start: int
@@ -35,6 +35,7 @@ class SegmentSlice(NamedTuple):
 class PlannedFile(NamedTuple):
     folder: str
     slot: int | None
+    """Its bucket, or its task under `distribute`."""
     number: int
     slices: Sequence[SegmentSlice]
     raw_bytes: float
@@ -56,7 +57,7 @@ class StagedFile(NamedTuple):
 
 
 class _Segments:
-    """Keeps the last segment, which the next file usually starts in."""
+    """Reads and sorts segments, and caches the last one, since the next file usually starts in it."""
 
     def __init__(self, spec: WriteSpec) -> None:
         self._spec = spec
@@ -79,7 +80,7 @@ class _Segments:
 
 
 def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile]) -> list[int]:
-    """The bytes that each would take on disk, with the real codec and order."""
+    """Returns the bytes that each sample would take on disk, with the real codec and order."""
     segments, sizes = _Segments(spec), []
     for sample in samples:
         sink = pa.MockOutputStream()
@@ -98,7 +99,7 @@ def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedF
     # On an object store, small files take the time of their requests: as many are written at once as memory allows.
     largest = max((sum(file.raw_bytes for file in files) for files in groups), default=0)
     at_once = min(MAX_GROUPS_AT_ONCE, int(ROW_GROUP_BYTES / (largest + 1)))
-    staged = [done for files in storage.ahead(write_group, groups, at_once) for done in files]
+    staged = [done for files in storage.prefetch(write_group, groups, at_once) for done in files]
     storage.sync(f"{spec.staging}/{locations.name(done.file.path)}" for done in staged)
     return staged
 

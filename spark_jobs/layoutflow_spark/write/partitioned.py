@@ -15,7 +15,7 @@ Codes = NDArray[np.integer]
 
 
 def split_by_code(batch: pa.RecordBatch, codes: Codes) -> Iterator[tuple[int, int, pa.RecordBatch]]:
-    """Each code, the position of its first row, and its rows in their order."""
+    """Groups rows by their code. Yields each code, the position of its first row, and its rows in order."""
     if codes.min() == codes.max():
         yield int(codes[0]), 0, batch
         return
@@ -31,7 +31,7 @@ def split_by_code(batch: pa.RecordBatch, codes: Codes) -> Iterator[tuple[int, in
 def split_partitions(
     batch: pa.RecordBatch, slots: Codes | None, folder: str | None, spec: WriteSpec
 ) -> Iterator[tuple[str, int | None, pa.RecordBatch]]:
-    """Folder, slot and rows, without the partition columns. A given `folder` holds for all rows."""
+    """Yields the folder, slot and rows of each group, without partition columns. A given `folder` holds for all."""
     keys = [] if folder is not None else [batch[name] for name in spec.partition_by]
     codes = _group_codes([*keys, *([] if slots is None else [pa.array(slots)])], len(batch))
     if slots is None:
@@ -62,7 +62,7 @@ def _value(column: pa.Array, row: int) -> object:
 
 
 def _group_codes(columns: Sequence[pa.Array], length: int) -> Codes:
-    """Numbers the distinct combinations from 0."""
+    """Gives each row the number, from 0, of its combination of values."""
     codes: Codes = np.zeros(length, np.int64)
     for position, column in enumerate(columns):
         encoded = pc.dictionary_encode(column, null_encoding="encode")

@@ -27,7 +27,7 @@ class FileStyle:
     """The footer of the files that these replace. Rows are then held in its `plain_schema`."""
     footer_keys: tuple[tuple[bytes, bytes], ...] = ()
     bloom_filters: frozenset[tuple[str, ...]] = frozenset()
-    """The paths of the columns that get one."""
+    """The paths of the columns that get a Bloom filter."""
     descending: frozenset[str] = frozenset()
     nulls_last: frozenset[str] = frozenset()
 
@@ -45,7 +45,7 @@ class FileStyle:
 class WriteSpec:
     staging: str
     schema: pa.Schema
-    """With the partition columns."""
+    """All of the table's columns, including those of the partitions."""
     target: FileTarget
     partition_limit: int
     file_limit: int

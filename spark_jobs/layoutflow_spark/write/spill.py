@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.sizes import KIB, MIB
-from layoutflow_spark.read.scans import Rows, Scan, Tally, conform
+from layoutflow_spark.read.scans import ReadCounts, Rows, Scan, conform
 from layoutflow_spark.write.blocks import Block, SpillFile, raw_bytes, read_blocks
 from layoutflow_spark.write.bucketed import bucket_ids
 from layoutflow_spark.write.checksum import checksum
@@ -22,19 +22,21 @@ BUFFER_BYTES = 64 * MIB
 BYTES_PER_KEY_SAMPLE = 512 * KIB
 
 GroupKey = tuple[str, int | None]
-"""Folder, and bucket or task."""
+"""A partition's folder, and the bucket or task within it, if any."""
 
 
 @dataclass
 class Spill:
+    """The index of spilled rows: each group's blocks, and what was counted on the way."""
+
     blocks: dict[GroupKey, list[Block]] = field(default_factory=lambda: defaultdict(list))
     key_samples: dict[GroupKey, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
     checksums: Counter[str] = field(default_factory=Counter)
     totals: Counter[str] = field(default_factory=Counter)
-    """The sums of the weight columns."""
+    """The sums of READ_WEIGHT and KEPT_WEIGHT."""
     rows_by_batch: Counter[str] = field(default_factory=Counter)
     columns_with_nan: set[str] = field(default_factory=set)
-    tally: Tally = field(default_factory=Tally)
+    read_counts: ReadCounts = field(default_factory=ReadCounts)
 
     @classmethod
     def of(cls, parts: Iterable["Spill"]) -> "Spill":
@@ -48,7 +50,7 @@ class Spill:
             whole.totals.update(part.totals)
             whole.rows_by_batch.update(part.rows_by_batch)
             whole.columns_with_nan |= part.columns_with_nan
-            whole.tally.add(part.tally)
+            whole.read_counts.add(part.read_counts)
         return whole
 
     @property
@@ -62,7 +64,7 @@ class Spill:
 
 def spill_scan(spec: WriteSpec, scan: Scan) -> Spill:
     spill = Spill()
-    return spill_rows(spec, scan.rows(spill.tally), spill)
+    return spill_rows(spec, scan.rows(spill.read_counts), spill)
 
 
 def spill_rows(spec: WriteSpec, source: Iterable[Rows], spill: Spill) -> Spill:

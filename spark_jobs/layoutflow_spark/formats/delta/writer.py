@@ -57,7 +57,7 @@ def write_staged_rows(
                 writer = writer.option("replaceWhere", replaced)
             writer = writer.option("mergeSchema", bool(changes.added))
             # What we found of the table's schema and rows must still hold. From here on, Delta sees to that.
-            if target.has_moved() and (replaced or target.was_redefined_since()):
+            if target.has_later_commit() and (replaced or target.was_redefined_since()):
                 raise ConflictError(f"{target.path}: another writer committed first.", code="conflict")
             writer.save(storage_for(target.path).for_spark(target.path))
 

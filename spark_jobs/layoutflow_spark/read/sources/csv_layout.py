@@ -34,7 +34,9 @@ class _Sample(NamedTuple):
     rows: list[list[bytes]]
 
 
-def layout_of(head: bytes, wanted: Sequence[str], required: Collection[str], options: ReadOptions) -> CsvLayout | None:
+def detect_layout(
+    head: bytes, wanted: Sequence[str], required: Collection[str], options: ReadOptions
+) -> CsvLayout | None:
     """The layout of the file that starts with `head`, or None if `head` holds no row.
 
     The header is the row that has most of the `wanted` names. Without any, the number of fields in the rows decides.

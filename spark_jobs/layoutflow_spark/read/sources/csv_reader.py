@@ -9,27 +9,27 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from layoutflow_spark.read.sources.csv_layout import CsvLayout, layout_of
+from layoutflow_spark.read.sources.csv_layout import CsvLayout, detect_layout
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns, as_array, record_picker
 from layoutflow_spark.read.sources.text_blocks import blocks_of, end_of_lines, parts_of
 
 
-def csv_columns(piece: FileSplit, options: ReadOptions) -> pa.Schema:
+def csv_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
     """The columns of a file that declares none. All are strings: a guessed type would cost 007 its zeros."""
-    layout = layout_of(next(blocks_of(piece, options.encoding), b""), (), (), options)
+    layout = detect_layout(next(blocks_of(split, options.encoding), b""), (), (), options)
     return pa.schema([(name, pa.string()) for name in (layout.names if layout else ())])
 
 
-def read_csv(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_csv(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     """Yields the rows of one split of a CSV file, as text."""
     options, names = wanted.options, wanted.schema.names
-    sought = [name for name in names if options.header or name not in piece.folder_values] if wanted.is_declared else []
+    sought = [name for name in names if options.header or name not in split.folder_values] if wanted.is_declared else []
     layout: CsvLayout | None = None
 
     def learn_layout(head: bytes) -> CsvLayout | None:
-        return layout_of(head[: end_of_lines(head)], sought, wanted.required_in(piece), options)
+        return detect_layout(head[: end_of_lines(head)], sought, wanted.required_in(split), options)
 
     def end_of_records(text: bytes) -> int:
         # The delimiter says which quotes open a field, so the first block cannot be cut without it.
@@ -37,13 +37,13 @@ def read_csv(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
         layout = layout or learn_layout(text)
         return layout.dialect.end_of_records(text) if layout else 0
 
-    if piece.start:
-        next(blocks_of(piece._replace(start=0, end=piece.file.size), options.encoding, end_of_records))
-    blocks = blocks_of(piece, options.encoding, end_of_records)
+    if split.start:
+        next(blocks_of(split._replace(start=0, end=split.file.size), options.encoding, end_of_records))
+    blocks = blocks_of(split, options.encoding, end_of_records)
     first = next(blocks, b"")
     if layout:
         positions = locate(names, layout.names)
-        for block in chain([first[0 if piece.start else layout.data_start :]], blocks):
+        for block in chain([first[0 if split.start else layout.data_start :]], blocks):
             yield from _rows_of(block, layout, positions)
 
 

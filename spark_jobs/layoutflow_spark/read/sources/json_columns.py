@@ -18,10 +18,10 @@ _DOUBLE_IS_EXACT_BELOW = 2**53
 _SMALL_NUMBER = pa.int32()
 
 
-def json_columns(piece: FileSplit, options: ReadOptions) -> pa.Schema:
+def json_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
     """The keys found in one split, and their types."""
     found = pa.struct([])
-    for block in json_blocks(piece, options.encoding):
+    for block in json_blocks(split, options.encoding):
         try:
             table = parse_block(block)
             kinds = [pa.struct([(name, _type_of_array(as_array(table[name]))) for name in table.column_names])]

@@ -19,9 +19,9 @@ _SAMPLE_BYTES = 1 << 14
 _ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{[ \t]*[\r\n])")
 
 
-def json_blocks(piece: FileSplit, encoding: str) -> Iterator[bytes]:
-    for number, block in enumerate(blocks_of(piece, encoding)):
-        if number == piece.start == 0 and _ONE_DOCUMENT.match(block):
+def json_blocks(split: FileSplit, encoding: str) -> Iterator[bytes]:
+    for number, block in enumerate(blocks_of(split, encoding)):
+        if number == split.start == 0 and _ONE_DOCUMENT.match(block):
             raise DataError(
                 "this is a JSON array or an indented document, and format: json reads JSON Lines, one object a line. "
                 "Convert it, for example with jq -c '.[]'.",
@@ -43,12 +43,12 @@ def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
     return table
 
 
-def read_json(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_json(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     """Yields the rows of one split of a JSON Lines file."""
     target = pa.struct(list(wanted.schema))
     first_keys: list[str] = []
     has_values = False
-    for block in json_blocks(piece, wanted.options.encoding):
+    for block in json_blocks(split, wanted.options.encoding):
         top = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None]
         sample = [value for _, value in objects_in(top) if isinstance(value, dict)]
         first_keys = first_keys or list({key: None for members in sample for key in members})
@@ -56,7 +56,7 @@ def read_json(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
             has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
             yield rows
     has_no_wanted_key = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
-    if first_keys and has_no_wanted_key and (required := wanted.required_in(piece)):
+    if first_keys and has_no_wanted_key and (required := wanted.required_in(split)):
         raise missing_column(min(required), first_keys)
 
 

@@ -43,15 +43,15 @@ def line_columns(options: ReadOptions) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names if name])
 
 
-def read_lines(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_lines(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     """Yields the rows of one split of a text file. A line that does not match is malformed."""
     pattern, names = _groups(wanted.options)
     if not any(names) or not wanted.options.pattern:
         names = wanted.schema.names[: len(names)]
     positions = locate(wanted.schema.names, names)
-    if missing := wanted.required_in(piece) - set(positions):
+    if missing := wanted.required_in(split) - set(positions):
         raise missing_column(min(missing), names)
-    for block in blocks_of(piece, wanted.options.encoding):
+    for block in blocks_of(split, wanted.options.encoding):
         lines = pa.array(lines_of(block), pa.string())
         groups = pc.extract_regex(lines, pattern)
         malformed = [(line, "does not match the pattern") for line in lines.filter(groups.is_null()).to_pylist()]

@@ -54,14 +54,14 @@ def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
         )
 
 
-def footer_of(piece: FileSplit) -> Footer:
-    with _opened(piece.file) as parquet:
+def footer_of(split: FileSplit) -> Footer:
+    with _opened(split.file) as parquet:
         schema, int96 = parquet.schema_arrow.remove_metadata(), _int96_columns(parquet)
         check_column_count(len(schema))
         fields = [field.with_type(_as_instants(field.type)) if field.name in int96 else field for field in schema]
         spark_reads_alike = not int96 and not has_legacy_calendar(parquet.metadata)
         return Footer(
-            pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, piece.file), spark_reads_alike
+            pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, split.file), spark_reads_alike
         )
 
 
@@ -88,16 +88,16 @@ def _as_instants(found: pa.DataType) -> pa.DataType:
     return INSTANT if pa.types.is_timestamp(found) else found
 
 
-def read_parquet(piece: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_parquet(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     """Yields the rows of the row groups that start in one split."""
-    with _opened(piece.file) as parquet:
+    with _opened(split.file) as parquet:
         names = parquet.schema_arrow.names
         sources = {name: names[position] for name, position in locate(wanted.schema.names, names).items()}
-        groups = [at for at, start in enumerate(_group_starts(parquet, piece.file)) if piece.start <= start < piece.end]
+        groups = [at for at, start in enumerate(_group_starts(parquet, split.file)) if split.start <= start < split.end]
         int96 = sorted(_int96_columns(parquet) & set(sources.values()))
         is_legacy = has_legacy_calendar(parquet.metadata)
         if int96 and wanted.options.nanoseconds != "truncate":
-            _refuse_nanoseconds(piece.file, groups, int96)
+            _refuse_nanoseconds(split.file, groups, int96)
         for batch in _batches(parquet, groups, list(sources.values())):
             columns = {name: batch[source] for name, source in sources.items()}
             for name, values in columns.items():

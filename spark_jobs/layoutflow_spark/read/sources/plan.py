@@ -62,17 +62,17 @@ def plan_read(
     footers: list[tuple[FileSplit, Footer]] = []
     if source.format == "parquet":
         footers = list(zip(files, inspect_splits(files, footer_of, run), strict=True))
-        pieces = [piece for file, footer in footers for piece in splitting.split_parquet(file, footer, task_bytes)]
+        splits = [split for file, footer in footers for split in splitting.split_parquet(file, footer, task_bytes)]
         found = [(file, footer.schema) for file, footer in footers]
         schema = checked_columns(declared, found, options) if declared else union_of_columns(found)
         unsplittable = [file.file for file, footer in footers if len(footer.group_starts) == 1]
     else:
-        pieces = splitting.split_text(files, source.format, options, task_bytes, run)
-        schema = declared or _text_columns(files, pieces, source.format, options, run)
-        unsplittable = splitting.unsplit_text(pieces, options, task_bytes)
+        splits = splitting.split_text(files, source.format, options, task_bytes, run)
+        schema = declared or _text_columns(files, splits, source.format, options, run)
+        unsplittable = splitting.unsplit_text(splits, options, task_bytes)
     schema = schema if declared else with_folder_columns(schema, files)
     wanted = WantedColumns(schema, bool(declared), options)
-    tasks = [ReadTask(_READERS[source.format], wanted, pack) for pack in splitting.packed(pieces, task_bytes)]
+    tasks = [ReadTask(_READERS[source.format], wanted, pack) for pack in splitting.packed(splits, task_bytes)]
     spark_reads_alike = footers and all(_spark_reads_alike(file.file.path, footer, schema) for file, footer in footers)
     return ReadPlan(
         schema, tasks, unsplittable, sum(footer.row_count for _, footer in footers) if spark_reads_alike else None
@@ -93,13 +93,13 @@ def _folder_values(file: FileInfo, delivery: "Delivery", source: "Source") -> di
 
 
 def _text_columns(
-    files: Sequence[FileSplit], pieces: Sequence[FileSplit], file_format: str, options: ReadOptions, run: MapOnExecutors
+    files: Sequence[FileSplit], splits: Sequence[FileSplit], file_format: str, options: ReadOptions, run: MapOnExecutors
 ) -> pa.Schema:
     if file_format == "text":
         return line_columns(options)
     if file_format == "json":
-        is_large = sum(piece.file.size for piece in files) > splitting.MIN_TASK_BYTES
-        return union_of_json_columns(inspect_splits(pieces, partial(json_columns, options=options), run, is_large))
+        is_large = sum(split.file.size for split in files) > splitting.MIN_TASK_BYTES
+        return union_of_json_columns(inspect_splits(splits, partial(json_columns, options=options), run, is_large))
     return union_of_columns(
         list(zip(files, inspect_splits(files, partial(csv_columns, options=options), run), strict=True))
     )

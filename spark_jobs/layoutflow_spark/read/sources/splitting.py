@@ -15,6 +15,7 @@ from layoutflow_spark.read.sources.tasks import FileSplit, MapOnExecutors, inspe
 MIN_TASK_BYTES = 8 * MIB
 MAX_TASK_BYTES = 128 * MIB
 OPENING_COST_BYTES = 64 * KIB
+"""Opening a file takes about as long as reading this many bytes."""
 
 
 def task_bytes_for(files: Sequence[FileInfo], parallelism: int) -> int:
@@ -60,16 +61,16 @@ def split_text(
     points = inspect_splits(probes, partial(text_blocks.split_point, first_record_start=record_start), run)
     for probe, point in zip(probes, points, strict=True):
         cuts.setdefault(probe.file.path, []).append(point or 0)
-    return [piece for file in files for piece in _cut(file, cuts.get(file.file.path, []))]
+    return [split for file in files for split in _cut(file, cuts.get(file.file.path, []))]
 
 
-def packed(pieces: Sequence[FileSplit], task_bytes: int) -> list[tuple[FileSplit, ...]]:
+def packed(splits: Sequence[FileSplit], task_bytes: int) -> list[tuple[FileSplit, ...]]:
     """The splits of each task. They keep their order, as the rows of neighbours tend to share partitions."""
-    costs = [piece.end - piece.start + OPENING_COST_BYTES for piece in pieces]
-    return [tuple(pieces[run.start : run.stop]) for run in pack_in_order(costs, task_bytes)]
+    costs = [split.end - split.start + OPENING_COST_BYTES for split in splits]
+    return [tuple(splits[run.start : run.stop]) for run in pack_in_order(costs, task_bytes)]
 
 
-def unsplit_text(pieces: Sequence[FileSplit], options: ReadOptions, task_bytes: int) -> list[FileInfo]:
+def unsplit_text(splits: Sequence[FileSplit], options: ReadOptions, task_bytes: int) -> list[FileInfo]:
     """The files that cannot be split, or should have been and were not."""
-    whole = (piece.file for piece in pieces if piece.end - piece.start == piece.file.size)
+    whole = (split.file for split in splits if split.end - split.start == split.file.size)
     return [file for file in whole if file.size > 2 * task_bytes or not _may_split(file, options)]

@@ -52,10 +52,10 @@ class WantedColumns(NamedTuple):
     is_declared: bool
     options: ReadOptions
 
-    def required_in(self, piece: FileSplit) -> set[str]:
+    def required_in(self, split: FileSplit) -> set[str]:
         """The columns that the file itself must have."""
         declared = self.schema.names if self.is_declared else ()
-        return set(declared) - {*self.options.optional_columns, *piece.folder_values}
+        return set(declared) - {*self.options.optional_columns, *split.folder_values}
 
 
 Reader = Callable[[FileSplit, WantedColumns], Iterator[RawRows]]
@@ -91,16 +91,16 @@ def errors_naming(path: str) -> Iterator[None]:
 
 
 def inspect_splits(
-    pieces: Sequence[FileSplit], look: Callable[[FileSplit], Result], run: MapOnExecutors, is_slow: bool = False
+    splits: Sequence[FileSplit], look: Callable[[FileSplit], Result], run: MapOnExecutors, is_slow: bool = False
 ) -> list[Result]:
     """Calls `look` on each split: on the driver if that is quick, else on the executors."""
     named = partial(_in_named_file, look)
-    return run(named, pieces) if is_slow or len(pieces) > MAX_OPENS_ON_DRIVER else [named(piece) for piece in pieces]
+    return run(named, splits) if is_slow or len(splits) > MAX_OPENS_ON_DRIVER else [named(split) for split in splits]
 
 
-def _in_named_file(look: Callable[[FileSplit], Result], piece: FileSplit) -> Result:
-    with errors_naming(piece.file.path):
-        return look(piece)
+def _in_named_file(look: Callable[[FileSplit], Result], split: FileSplit) -> Result:
+    with errors_naming(split.file.path):
+        return look(split)
 
 
 @dataclass(frozen=True)
@@ -109,20 +109,20 @@ class ReadTask:
 
     reader: Reader
     wanted: WantedColumns
-    pieces: tuple[FileSplit, ...]
+    splits: tuple[FileSplit, ...]
 
     @property
     def byte_count(self) -> int:
-        return sum(piece.end - piece.start for piece in self.pieces)
+        return sum(split.end - split.start for split in self.splits)
 
     def read(self, reject: Callable[[pa.RecordBatch], None]) -> Iterator[pa.RecordBatch]:
         """Yields the good rows, and hands the others to `reject` in batches of REJECT_SCHEMA."""
         pending: list[pa.RecordBatch] = []
         pending_bytes = 0
-        for piece in self.pieces:
-            with errors_naming(piece.file.path):
-                for rows in self.reader(piece, self.wanted):
-                    batch = self._typed(rows, piece, reject)
+        for split in self.splits:
+            with errors_naming(split.file.path):
+                for rows in self.reader(split, self.wanted):
+                    batch = self._typed(rows, split, reject)
                     if batch.num_rows:
                         pending.append(batch)
                         pending_bytes += batch.get_total_buffer_size()
@@ -133,12 +133,12 @@ class ReadTask:
         if pending:
             yield _joined(pending)
 
-    def _typed(self, rows: RawRows, piece: FileSplit, reject: Callable[[pa.RecordBatch], None]) -> pa.RecordBatch:
+    def _typed(self, rows: RawRows, split: FileSplit, reject: Callable[[pa.RecordBatch], None]) -> pa.RecordBatch:
         arrays = []
         reasons: dict[int, str] = {}
         for field in self.wanted.schema:
             try:
-                values, faults = self._column(field, rows, piece)
+                values, faults = self._column(field, rows, split)
             except DataError as error:
                 raise DataError(f"column {field.name!r}: {error}", code=error.code) from None
             arrays.append(values)
@@ -152,14 +152,14 @@ class ReadTask:
             good[bad] = False
             batch = batch.filter(good)
         if rejected:
-            reject(pa.record_batch([[piece.file.path] * len(rejected), *zip(*rejected, strict=True)], REJECT_SCHEMA))
+            reject(pa.record_batch([[split.file.path] * len(rejected), *zip(*rejected, strict=True)], REJECT_SCHEMA))
         return batch
 
-    def _column(self, field: pa.Field, rows: RawRows, piece: FileSplit) -> Converted:
+    def _column(self, field: pa.Field, rows: RawRows, split: FileSplit) -> Converted:
         """One column in its declared type. The value of a `name=value` folder fills its nulls."""
         found = rows.columns[field.name] if field.name in rows.columns else pa.nulls(rows.row_count)
         values, faults = convert(found, field.type, self.wanted.options)
-        if values.null_count and (text := piece.folder_values.get(field.name)) is not None:
+        if values.null_count and (text := split.folder_values.get(field.name)) is not None:
             filler, folder_faults = convert(pa.array([text]), field.type, self.wanted.options)
             if folder_faults:
                 faults = dict.fromkeys(pc.indices_nonzero(values.is_null()).to_pylist(), folder_faults[0]) | faults

@@ -51,23 +51,23 @@ def damage_as_data_error(kind: str, storage: Storage) -> Iterator[None]:
         ) from None
 
 
-def _chunks(piece: FileSplit, encoding: str) -> Iterator[bytes]:
-    path = piece.file.path
+def _chunks(split: FileSplit, encoding: str) -> Iterator[bytes]:
+    path = split.file.path
     with storage_for(path).open(path) as file:
         codec = codec_of(path, file)
         if not codec and is_utf8(encoding):
-            for at in range(piece.start, piece.end, BLOCK_BYTES):
-                yield file.read_at(min(BLOCK_BYTES, piece.end - at), at)
-            if file.size() != piece.file.size:
+            for at in range(split.start, split.end, BLOCK_BYTES):
+                yield file.read_at(min(BLOCK_BYTES, split.end - at), at)
+            if file.size() != split.file.size:
                 raise FileNotFoundError(path)
             return
-        if codec and not piece.file.size:
+        if codec and not split.file.size:
             raise DataError(
                 f"this is cut off: even an empty {codec} file has some bytes. Deliver it again.", code="damaged_file"
             )
         file.seek(0)
         # The decompressor asks for 64 KiB at a time, which on an object store would be a request each.
-        stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, piece.file.size))
+        stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, split.file.size))
         with damage_as_data_error(codec or "text", storage_for(path)):
             chunks: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
             yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
@@ -83,12 +83,12 @@ def end_of_lines(text: bytes, before: int | None = None) -> int:
 
 
 def blocks_of(
-    piece: FileSplit, encoding: str, end_of_records: Callable[[bytes], int] = end_of_lines
+    split: FileSplit, encoding: str, end_of_records: Callable[[bytes], int] = end_of_lines
 ) -> Iterator[bytes]:
     """Yields a split as UTF-8 blocks of whole records. Each ends with a line end, unless its record never ends."""
     pending = b""
     try:
-        for number, chunk in enumerate(_chunks(piece, encoding)):
+        for number, chunk in enumerate(_chunks(split, encoding)):
             if end := end_of_records(pending) if pending else 0:
                 yield _checked(pending[:end])
             if len(pending) - end > MAX_RECORD_BYTES:
@@ -97,7 +97,7 @@ def blocks_of(
                     f"{format_size(MAX_RECORD_BYTES)}, the limit. Look there for an unclosed quote or lost line ends.",
                     code="row_too_long",
                 )
-            is_first = number == 0 and piece.start == 0
+            is_first = number == 0 and split.start == 0
             pending = chunk.removeprefix(codecs.BOM_UTF8) if is_first else pending[end:] + chunk
         if pending := pending.removesuffix(b"\x1a"):
             pending += b"" if pending.endswith(b"\n") else b"\n"
@@ -129,9 +129,9 @@ def _checked(block: bytes) -> bytes:
     return block
 
 
-def split_point(piece: FileSplit, first_record_start: Callable[[bytes], int | None]) -> int | None:
-    """The start of a record soon after the start of `piece`, if one can be proven."""
-    file, near = piece.file, piece.start
+def split_point(split: FileSplit, first_record_start: Callable[[bytes], int | None]) -> int | None:
+    """The start of a record soon after the start of `split`, if one can be proven."""
+    file, near = split.file, split.start
     with storage_for(file.path).open(file.path) as opened:
         if codec_of(file.path, opened):
             return None

@@ -27,8 +27,8 @@ def in_zone(local: pa.Array, options: ReadOptions) -> Converted:
     unsure = pc.or_(pc.not_equal(first, last), pc.greater(local, _END_OF_ARROW_RULES))
     if not pc.any(unsure).as_py():
         return Converted(first, {})
-    settled, faults = parse_distinct(nulled(local, pc.invert(unsure)), lambda distinct: _one_by_one(distinct, options))
-    return Converted(pc.if_else(unsure, settled, first), faults)
+    resolved, faults = parse_distinct(nulled(local, pc.invert(unsure)), lambda distinct: _one_by_one(distinct, options))
+    return Converted(pc.if_else(unsure, resolved, first), faults)
 
 
 def _one_by_one(local: pa.Array, options: ReadOptions) -> Converted:

@@ -7,14 +7,14 @@ from layoutflow.formats.retry import retry_on_conflict
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.planner import OVERSIZED
 from layoutflow.plan.change import Change, NothingToDo
-from layoutflow.plan.step import plan_upkeep
+from layoutflow.plan.step import plan_maintenance
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.run.compact import compact
 
 
-def keep_up(engine: Engine, change: Change) -> int:
-    """Returns the version of the table that is in its layout again."""
+def maintain(engine: Engine, change: Change) -> int:
+    """Compacts, orders and vacuums the table after a write. Returns its version afterwards."""
     layout, stored = change.table.layout, change.target.state.description
     is_first_load = change.replaces_all or not change.previous.batches
     # Ordering rewrites whole partitions, so after a merge it waits until the size rules call for it.
@@ -28,7 +28,7 @@ def keep_up(engine: Engine, change: Change) -> int:
             _order_new_files(engine, change, table)
             return table.state.version
         try:
-            return compact(engine, plan_upkeep(table, change.table)).version
+            return compact(engine, plan_maintenance(table, change.table)).version
         except NothingToDo as nothing:
             return nothing.version
 

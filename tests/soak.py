@@ -8,6 +8,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from tests.project import Project
+from tests.safety import compaction_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 from tests.safety.interference import FAULTS
 from tests.safety.kills import check_kills
@@ -23,9 +24,25 @@ def strike_commits():
         print(f"{', '.join(troubles)}: {total:,} cases")
 
 
+def strike_compactions():
+    owners = compaction_checks.OWNERS
+    sweeps = {
+        "faults": (compaction_checks.check_faults, product(FAULTS, (None, "copy", *owners))),
+        "rivals": (compaction_checks.check_races, product((*owners, "compaction"))),
+        "rivals of a recovery": (compaction_checks.check_races_with_recovery, product(owners)),
+    }
+    for name, (check, cases) in sweeps.items():
+        total = 0
+        for case in cases:
+            with tempfile.TemporaryDirectory() as folder:
+                total += check(Project(folder), Path(folder, "warehouse"), *case)
+        print(f"compaction of another job's table, {name}: {total:,} cases")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commits", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--compactions", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--histories", type=int, default=3000)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
@@ -33,6 +50,8 @@ def main():
     with patch.object(os, "fsync", lambda descriptor: None):
         if options.commits:
             strike_commits()
+        if options.compactions:
+            strike_compactions()
         if options.histories:
             print(dict(check_histories(options.histories, random_seed=options.seed)))
     if options.kills:

@@ -145,7 +145,7 @@ def compact(
             path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()), not_bucketed=not_bucketed
         )
         try:
-            plan = plan_compaction(path, step)
+            plan = plan_compaction(path, step, dry_run)
         except NothingToDo as nothing:
             console.print(f"{path}: {nothing}.")
             return

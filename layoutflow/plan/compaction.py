@@ -1,13 +1,18 @@
 """Picks the files that a compaction rewrites."""
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import accumulate
+from shlex import quote
 
 from layoutflow.errors import PipelineError
 from layoutflow.formats.listing import is_selected
 from layoutflow.formats.parquet.compacted_names import returned_files
+from layoutflow.formats.parquet.footer import FooterTemplate
 from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed
+from layoutflow.formats.parquet.row_groups import open_in_microseconds, require_readable
 from layoutflow.formats.parquet.survey import Encoding, read_kinds
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
@@ -20,7 +25,12 @@ from layoutflow.model.table import Scope
 from layoutflow.plan.change import NothingToDo
 from layoutflow.plan.rewrites import Rewrite, Surveyed, in_order, rewrites_as_stored, rewrites_in_schema
 from layoutflow.results import WriteSummary
+from layoutflow.sizes import GIB
+from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
+
+DRY_RUN_READ_BYTES = GIB
+"""A dry run has one process, so it reads the values of no more than this. It reads every footer."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +67,7 @@ class CompactionPlan:
     @property
     def forecast(self) -> WriteSummary:
         """What a dry run shows, at today's bytes: small files usually shrink when joined. It refuses as a run would."""
-        self.rewrites()
+        self._try_reading(self.rewrites() or ())
         sizes = {name: sum(file.bytes for file in files) for name, files in self.partitions.items()}
         counts = {
             name: len(Profile([0, size], [0, size]).cuts(FileTarget(self.layout.target_file_size))) - 1
@@ -72,10 +82,28 @@ class CompactionPlan:
             ),
         ).in_place_of(self.files)
 
+    def _try_reading(self, rewrites: Sequence[Rewrite]) -> None:
+        """Damaged pages show only when they are read. Small files go first, so that the limit covers the most."""
+        files = sorted(((file, each.template) for each in rewrites for file in each.files), key=lambda f: f[0].bytes)
+        count = bisect_right(list(accumulate(file.bytes for file, _ in files)), DRY_RUN_READ_BYTES)
 
-def plan_compaction(path: str, step: Compaction) -> CompactionPlan:
-    """Raises NothingToDo when every partition passes the audit's size rules. It reads no footer."""
-    return plan_compaction_of(open_table(path), step, {})
+        def read(entry: tuple[DataFile, FooterTemplate | None]) -> None:
+            file, template = entry
+            require_readable(f"{self.table.path}/{file.path}", template.open if template else open_in_microseconds)
+
+        storage_for(self.table.path).each(read, files[:count])
+
+
+def plan_compaction(path: str, step: Compaction, dry_run: bool = False) -> CompactionPlan:
+    """Raises NothingToDo when every partition passes the audit's size rules. It reads no footer.
+
+    A pending commit is finished first, except in a dry run, which writes nothing.
+    """
+    table = open_table(path, read_only=dry_run)
+    if table.is_pending:
+        message = f"a commit is pending, which a run would finish first; so does layoutflow recover {quote(path)}"
+        raise NothingToDo(message, table.state.version, exists=True)
+    return plan_compaction_of(table, step, {})
 
 
 def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> CompactionPlan:

@@ -66,9 +66,8 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
             try:
                 styles[key] = template_for(kinds), Encoding.of(kinds)
             except CannotJoinError as error:
-                raise refusal(
-                    path, f"{error}, so no file could replace them exactly", code="cannot_keep_schema"
-                ) from None
+                reason = f"{error}, so no file could replace them exactly. Write that partition anew with one writer"
+                raise refusal(path, reason, code="cannot_keep_schema") from None
         group_of[folder] = groups[styles[key]]
     for file, _ in surveyed:
         group_of[file.folder].append(file)

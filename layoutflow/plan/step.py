@@ -23,11 +23,11 @@ from layoutflow.plan.partitions import plan_partitions
 Plan = Change | CompactionPlan
 
 
-def plan_step(pipeline: Pipeline, step: str, day: date, rebuild: bool) -> Plan:
+def plan_step(pipeline: Pipeline, step: str, day: date, rebuild: bool, dry_run: bool = False) -> Plan:
     """The work of one step. Raises NothingToDo if it has none. A plan can be pickled, to be run in another process."""
     declared = pipeline.step(step)
     if isinstance(declared, Compaction):
-        return plan_compaction(pipeline.path_of(step), declared)
+        return plan_compaction(pipeline.path_of(step), declared, dry_run)
     change = _checked_change(pipeline, step, day, rebuild, {})
     try:
         return _plan_change(change, {})

@@ -31,7 +31,7 @@ def plan_ahead(job: Job) -> Plans:
         reads = pipeline.tables[step].reads if step in pipeline.tables else ()
         if changing.isdisjoint(map(pipeline.path_of, (step, *reads, *pipeline.upstream_of(step)))):
             try:
-                plans[step] = plan_step(pipeline, step, day, job.rebuild)
+                plans[step] = plan_step(pipeline, step, day, job.rebuild, job.dry_run)
             except NothingToDo as nothing:
                 plans[step] = report = nothing.report(job.token, step, day)
                 if report.outcome == "unchanged":

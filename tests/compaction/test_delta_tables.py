@@ -118,3 +118,52 @@ def test_our_own_append_table_keeps_a_column_that_someone_added_and_its_batch_st
     last = max((table / "_delta_log").glob("*.json")).read_text().splitlines()
     (statistics,) = (json.loads(action["add"]["stats"]) for action in map(json.loads, last) if "add" in action)
     assert [statistics[bound]["_batch"] for bound in ("minValues", "maxValues")] == ["2026-01-05", "2026-01-06"]
+
+
+def test_comments_rules_and_properties_are_kept(lake):
+    fields = [pa.field("id", pa.int64(), False, {"comment": "the key"}), pa.field("v", pa.int64())]
+    properties = {"delta.appendOnly": "true", "delta.enableChangeDataFeed": "true"}
+    DeltaTable.create(lake.table, pa.schema(fields), description="theirs", configuration=properties)
+    DeltaTable(lake.table).alter.add_constraint({"positive": "v > 0"})
+    for number in (1, 2):
+        write_deltalake(lake.table, pa.table([[number], [number]], pa.schema(fields)), mode="append")
+    before = DeltaTable(lake.table)
+    lake.run()
+    after = DeltaTable(lake.table)
+    assert only_file(lake.table) and lake.rows("t") == [(1, 1), (2, 2)]
+    assert (after.schema(), after.protocol()) == (before.schema(), before.protocol())
+    assert (after.schema().fields[0].metadata, after.metadata().description) == ({"comment": "the key"}, "theirs")
+    assert after.metadata().configuration == properties | {"delta.constraints.positive": "v > 0"}
+    assert sorted(pa.table(after.load_cdf(0))["_change_type"].to_pylist()) == ["insert", "insert"]
+
+
+@pytest.mark.jvm
+@pytest.mark.platform
+def test_rows_that_deletion_vectors_hide_stay_deleted(lake, spark):
+    def add(start):
+        rows = spark.range(start, start + 10, 1, 2).write.option("delta.enableDeletionVectors", "true")
+        rows.save(str(lake.table), "delta", "append")
+
+    def compacted_ids():
+        lake.run()
+        return sorted(pq.read_table(only_file(lake.table))["id"].to_pylist())
+
+    add(0)
+    assert compacted_ids() == list(range(10))
+    add(10)
+    spark.sql(f"DELETE FROM delta.`{lake.table}` WHERE id IN (3, 14)")
+    assert '"deletionVector"' in max((lake.table / "_delta_log").glob("*.json")).read_text()
+    left = [number for number in range(20) if number not in (3, 14)]
+    assert compacted_ids() == left
+    assert sorted(row.id for row in spark.read.load(str(lake.table), "delta").collect()) == left
+
+
+@pytest.mark.jvm
+def test_a_table_on_which_deltalake_enabled_deletion_vectors(lake, spark):
+    for number in range(3):
+        append(lake.table, {"id": [number]}, configuration={"delta.enableDeletionVectors": "true"})
+    protocol = DeltaTable(lake.table).protocol()
+    assert "deletionVectors" in protocol.reader_features
+    lake.run()
+    assert sorted(pq.read_table(only_file(lake.table))["id"].to_pylist()) == [0, 1, 2]
+    assert DeltaTable(lake.table).protocol() == protocol

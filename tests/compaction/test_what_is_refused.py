@@ -7,8 +7,10 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from typer.testing import CliRunner
 
 from layoutflow import audit_table
+from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Compaction
 from layoutflow.plan.compaction import plan_compaction
@@ -115,18 +117,14 @@ def test_a_file_that_is_not_parquet_is_refused(lake, content):
 def test_values_that_pyarrow_cannot_read_stop_the_run(lake):
     for number in range(2):
         lake.put_query(f"{number}.parquet", "SELECT n, if(n = 1, NULL, [n, 1])::INT[2] AS pair FROM range(3) t(n)")
-    before = lake.contents()
-    with pytest.raises(TableError, match="cannot read the values of 'pair'"):
-        lake.run()
-    assert lake.contents() == before
+    lake.assert_refused("cannot read the values of 'pair'")
 
 
 def test_a_damaged_page_is_not_given_a_fresh_checksum(lake):
     for number in range(2):
         file = lake.put(f"{number}.parquet", {"v": ["a", "right", "z"]}, compression="none", write_page_checksum=True)
     file.write_bytes(file.read_bytes().replace(b"right", b"wrong"))
-    with pytest.raises(TableError, match="cannot read the values of 'v'"):
-        lake.run()
+    lake.assert_refused("cannot read the values of 'v'")
 
 
 @pytest.mark.parametrize("pattern", ["{}.parquet", "{}/part-0.parquet"])
@@ -138,6 +136,15 @@ def test_unrelated_tables_are_refused_and_the_audit_does_not_advise_joining_them
     remedies = {found.code: found.remedy for found in audit_table(lake.table).findings}
     assert "different tables" in remedies["small_files"]
     assert not any("layoutflow compact" in remedy for remedy in remedies.values())
+
+
+def test_a_small_table_whose_columns_a_wide_one_has_too_is_another_table(lake):
+    lake.put("customers.parquet", {name: ["x"] for name in ("id", "name", "email", "city", "phone")})
+    narrow = lake.put("regions.parquet", {"id": ["1"], "name": ["north"]})
+    lake.assert_refused("customers.parquet and regions.parquet .* different tables")
+    narrow.rename(lake.table / "customers-2019.parquet")
+    lake.compacted()
+    assert lake.rows("t", "name, city") == [("north", None), ("x", "x")]
 
 
 def test_a_table_that_dropped_one_column_and_gained_another_is_one_table(lake):
@@ -152,7 +159,9 @@ def test_hives_names_are_compacted_once_the_user_says_that_they_are_no_buckets(t
     lake = Lake(tmp_path, settings="not_bucketed: true")
     for number in range(2):
         lake.put(f"00000{number}_0", {"v": [number]})
-    assert list(lake.table.iterdir()) != [lake.compacted()] == list(lake.table.iterdir())
+    dry_run = CliRunner().invoke(app, ["compact", str(lake.table), "--not-bucketed", "--dry-run"])
+    assert (dry_run.exit_code, "about 1 file(s)" in dry_run.stdout) == (0, True)
+    assert [lake.compacted()] == list(lake.table.iterdir())
     assert lake.rows("t") == [(0,), (1,)]
 
 

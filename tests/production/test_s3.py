@@ -16,6 +16,7 @@ from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.records import TableState
 from layoutflow.stores.registry import storage_for
 from tests.production.environment import temporary_environment
+from tests.safety import compaction_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 
 pytestmark = pytest.mark.servers
@@ -42,6 +43,12 @@ def test_a_fault_at_any_operation_leaves_the_old_table_or_the_new(project, bucke
 @pytest.mark.parametrize("rival", RIVALS)
 def test_a_rival_at_every_second_operation_loses_and_doubles_nothing(project, bucket, rival):
     assert check_races(project, bucket, "correction", rival, every=2) > 15
+
+
+def test_a_compaction_of_another_jobs_table_survives_a_kill_and_its_owner(project, bucket):
+    owner = "overwrite_with_the_same_names"
+    assert compaction_checks.check_faults(project, f"{bucket}/killed", "crash", owner, every=2) > 8
+    assert compaction_checks.check_races(project, f"{bucket}/raced", owner, every=3) > 15
 
 
 def test_only_one_of_many_creates_wins(bucket):

@@ -4,6 +4,7 @@ from datetime import date
 from itertools import count
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.formats.parquet.journal import Journal
@@ -14,13 +15,14 @@ from tests.safety.interference import FAULTS, WRITES, Crash, Interference, Pause
 
 BEFORE = {"p=a/part-0.parquet": 1, "p=a/part-1.parquet": 2, "p=b/part-0.parquet": 3, "p=b/part-1.parquet": 4}
 # Whether the owner first empties p=a, and the files that it then writes there.
-OWNERS = {
+_WRITES = {
     "append": (False, {"part-2.parquet": 5}),
     "overwrite": (True, {"other-0.parquet": 5}),
     "overwrite_with_the_same_names": (True, {"part-0.parquet": 5, "part-1.parquet": 6}),
     "overwrite_with_the_same_files": (True, {"part-0.parquet": 1, "part-1.parquet": 2}),
     "delete": (True, {}),
 }
+OWNERS = (*_WRITES, "delete_a_row", "add_a_column")
 
 
 class ForeignTable:
@@ -48,14 +50,36 @@ class ForeignTable:
         for file in sorted(self.storage.walk(old)):
             self.storage.write(self.folder + file.path.removeprefix(old), self.storage.read(file.path))
 
-    def put(self, name, value):
-        sink = pa.BufferOutputStream()
-        pq.write_table(pa.table({"v": [value]}), sink)
-        self.storage.write(f"{self.path}/{name}", sink.getvalue().to_pybytes())
+    def _read(self, path):
+        return pq.read_table(pa.BufferReader(self.storage.read(path)))
+
+    def _write(self, path, rows):
+        pq.write_table(rows, sink := pa.BufferOutputStream())
+        self.storage.write(path, sink.getvalue().to_pybytes())
+
+    def put(self, name, value, **other_columns):
+        self._write(f"{self.path}/{name}", pa.table({"v": [value], **other_columns}))
         self.owned[name] = value
 
     def act(self, owner):
-        empties, files = OWNERS[owner]
+        if owner == "delete_a_row":
+            self._delete_row("p=a/part-0.parquet")
+        elif owner == "add_a_column":
+            self.put("p=a/part-2.parquet", 5, note=["new"])
+        else:
+            self._write_partition(*_WRITES[owner])
+
+    def _delete_row(self, name):
+        """Rewrites or deletes whichever files hold that file's row by now, ours too."""
+        value = self.owned.pop(name)
+        for file in list(self.storage.walk(self.path)):
+            rows = self._read(file.path)
+            if not (kept := rows.filter(pc.field("v") != value)):
+                self.storage.delete(file.path)
+            elif len(kept) < len(rows):
+                self._write(file.path, kept)
+
+    def _write_partition(self, empties, files):
         if empties:
             self.storage.delete_folder(f"{self.path}/p=a")
             self.owned = {name: value for name, value in self.owned.items() if not name.startswith("p=a/")}
@@ -78,10 +102,8 @@ class ForeignTable:
         return seen.operations
 
     def values(self):
-        contents = [self.storage.read(file.path) for file in self.storage.walk(self.path)]
-        return sorted(
-            value for content in contents for value in pq.read_table(pa.BufferReader(content))["v"].to_pylist()
-        )
+        files = self.storage.walk(self.path)
+        return sorted(value for file in files for value in self._read(file.path)["v"].to_pylist())
 
     def assert_whole(self, where):
         assert self.values() == sorted(self.owned.values()), where

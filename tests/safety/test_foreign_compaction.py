@@ -2,15 +2,25 @@
 
 import json
 import os
+import shutil
 import time
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
 
 from layoutflow import audit_table
+from layoutflow.cli.commands import app
 from layoutflow.errors import AuditError
 from tests.safety.compaction_checks import OWNERS, ForeignTable, check_faults, check_races, check_races_with_recovery
 from tests.safety.interference import FAULTS, Crash, failing
+from tests.safety.pipelines import contents
+
+
+class CrashAfterMoves(Crash):
+    def strike(self, name, perform, since):
+        moves = sum(operation == "move" for operation, _ in self.operations)
+        return super().strike(name, perform, moves - self.at - 1)
 
 
 @pytest.fixture
@@ -71,6 +81,31 @@ def test_one_overwritten_partition_does_not_hold_back_the_others(table):
     table.recover()
     assert table.values() == [3, 4, 5, 6]
     assert [len(os.listdir(f"{table.path}/p={name}")) for name in "ab"] == [2, 1]
+
+
+def test_a_kill_an_overwrite_of_one_of_300_partitions_and_an_audit_leave_600_rows(project):
+    table = project.warehouse / "t"
+    for number in range(600):
+        project.deliver(f"warehouse/t/p={number // 2}/part-{number % 2}.parquet", {"v": [number]})
+    project.declare("compact: {tidy: {path: warehouse/t}}")
+    with failing(project.warehouse, CrashAfterMoves(150)):
+        project.run()
+    assert len(project.rows("t")) == 900
+    shutil.rmtree(table / "p=0")
+    project.deliver("warehouse/t/p=0/part-0.parquet", {"v": [-2, -1]})
+    assert [found.code for found in audit_table(table).findings] == ["pending_commit"]
+    assert CliRunner().invoke(app, ["recover", str(table)]).exit_code == 0
+    assert project.rows("t", "v") == [(number,) for number in (-2, -1, *range(2, 600))]
+    assert len(project.files("t")) == 300
+
+
+def test_a_dry_run_reports_a_pending_commit_and_leaves_it(table):
+    crash(table, "move", 1)
+    before = contents(Path(table.folder))
+    assert "a commit is pending" in table.project.run(dry_run=True)["tidy"].message
+    for command in (["compact", table.path], ["run", str(table.project.file)]):
+        assert "recover" in CliRunner().invoke(app, [*command, "--dry-run"]).stdout
+    assert contents(Path(table.folder)) == before
 
 
 @pytest.mark.parametrize("hours", [-1, 1])

@@ -94,14 +94,19 @@ def _described(node: Node) -> str:
 def unrelated_files(columns: Mapping[str, Collection[str]]) -> tuple[str, str] | None:
     """Given each file's columns, two files that seem to be different tables; None if they are one that evolved.
 
-    A file belongs if wider files have all its columns; or if they have most of them, and its name is like theirs.
+    A file that is named like the wider ones belongs if they have most of its columns. One with another kind of name
+    belongs only if they have all its columns, and it has at least half of theirs.
     Hive partitions are one table by their names, so each is looked at by itself.
     """
     seen: dict[str, tuple[str, set[str]]] = {}
     for file in sorted(columns, key=lambda file: (-len(columns[file]), file)):
         folder, own = locations.parent(file), {name.lower() for name in columns[file]}
         widest, known = seen.setdefault(folder if "=" in folder else "", (file, own))
-        if not own <= known and (2 * len(own & known) <= len(own) or _words(file) != _words(widest)):
+        if _words(file) == _words(widest):
+            belongs = own <= known or 2 * len(own & known) > len(own)
+        else:
+            belongs = own <= known and ("=" in folder or 2 * len(own) >= len(known))
+        if not belongs:
             return widest, file
         known |= own
     return None

@@ -1,7 +1,7 @@
 """Tasks that yield a step's rows as Arrow batches: from source files, or from a table's own files."""
 
 import uuid
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date
@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.errors import TableError
+from layoutflow.formats.parquet.row_groups import open_in_microseconds, read_row_group
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.planner import pack
@@ -56,34 +57,6 @@ class Scan(Protocol):
     """One task's share of the rows to read."""
 
     def rows(self, read_counts: ReadCounts) -> Iterator[Rows]: ...
-
-
-def open_in_microseconds(source: pa.NativeFile) -> pq.ParquetFile:
-    """Reads INT96 as Spark does. In pyarrow's default unit, times outside 1678 to 2261 wrap around."""
-    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
-
-
-def read_row_group(parquet: pq.ParquetFile, path: str, group: int, batch_rows: int) -> Iterator[pa.RecordBatch]:
-    """Raises TableError, naming the column, where the file's pages are damaged or beyond pyarrow."""
-
-    def fails(column: str) -> bool:
-        try:
-            deque(parquet.iter_batches(batch_rows, [group], [column], use_threads=False), maxlen=0)
-        except (pa.ArrowException, OSError):
-            return True
-        return False
-
-    try:
-        yield from parquet.iter_batches(batch_rows, [group], use_threads=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, OSError) as error:
-        if storage_for(path).is_store_failure(error):
-            raise
-        column = next(filter(fails, parquet.schema_arrow.names), "")
-        raise TableError(
-            f"{path}: pyarrow cannot read the values of {column!r} ({error}). Restore the file, or write it anew. "
-            "Nothing was changed.",
-            code="unreadable_file",
-        ) from None
 
 
 def constant(value: object, kind: pa.DataType, length: int) -> pa.Array:

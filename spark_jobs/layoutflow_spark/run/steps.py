@@ -36,7 +36,8 @@ def run_step(
         if dry_run and step in job.pipeline.tables:
             change = dry_run.plan(job, step, day)
             return change.summary, _write(engine, change, plans_only=not dry_run.is_read_later(job, step))
-        plan = plans.pop() if plans else plan_step(job.pipeline, step, day, job.rebuild and day == job.days[0])
+        rebuild = job.rebuild and day == job.days[0]
+        plan = plans.pop() if plans else plan_step(job.pipeline, step, day, rebuild, job.dry_run)
         if isinstance(plan, CompactionPlan):
             return "compaction", Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
         outcome = _write(engine, plan, plans_only=False)

@@ -7,9 +7,10 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from layoutflow.formats.parquet.row_groups import read_row_group
 from layoutflow.layout.data_file import DataFile
 from layoutflow.stores.registry import storage_for
-from layoutflow_spark.read.scans import conform, read_row_group
+from layoutflow_spark.read.scans import conform
 from layoutflow_spark.write.ordering import sort_order
 from layoutflow_spark.write.spec import WriteSpec
 

@@ -8,8 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layoutflow.formats.parquet.footer import FooterTemplate
+from layoutflow.formats.parquet.row_groups import open_in_microseconds
 from layoutflow.layout.planner import FileTarget
-from layoutflow_spark.read.scans import POSITION, open_in_microseconds
+from layoutflow_spark.read.scans import POSITION
 
 SLOT_COLUMN = "_layoutflow_slot"
 """Set by Spark where it has placed the rows already: the bucket, or the task under `distribute`."""

@@ -158,16 +158,18 @@ class FileSwap:
             return
         aside = f"{self._aside}/{name}"
         if self._storage.move(listed.path, aside) and (moved := self._storage.info(aside)):
-            # A move keeps the time, so another one shows a rewrite even where the content is the same.
-            self._delete_or_restore(name, moved, is_same_write=abs(moved.modified - listed.modified) < 1e-6)
+            # Its content was checked after it was listed. A move keeps the time, so only a rewrite changes it.
+            self._delete_or_restore(
+                name, moved, moved.size == listed.size and abs(moved.modified - listed.modified) < 1e-6
+            )
 
     def _is_still_replaced(self, name: str) -> bool:
         replacements = self._partitions[locations.parent(name)].replacements
         return all(self._storage.info(self._path(other)) for other in replacements[:1])
 
-    def _delete_or_restore(self, name: str, aside: FileInfo, is_same_write: bool = True) -> None:
+    def _delete_or_restore(self, name: str, aside: FileInfo, is_original: bool) -> None:
         """Deletes a file that was moved aside, or puts it back if it is the owner's newer one."""
-        if (is_same_write and self._is_original(name, aside)) or self._storage.info(self._path(name)):
+        if is_original or self._storage.info(self._path(name)):
             self._storage.delete(aside.path)
         else:
             self._storage.move(aside.path, self._path(name))
@@ -175,6 +177,6 @@ class FileSwap:
     def _empty_aside(self) -> None:
         """Deletes or restores the files that a killed process had moved aside."""
         for name, file in self._list(self._aside).items():
-            self._delete_or_restore(name, file)
+            self._delete_or_restore(name, file, self._is_original(name, file))
         for folder in self._partitions:
             self._storage.drop_empty_folders(f"{self._aside}/{folder}".rstrip("/"), locations.parent(self._aside))

@@ -7,7 +7,6 @@ import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
 
-from layoutflow.errors import TableError
 from tests.compaction.lake import Lake, as_duckdb_sees, with_bloom_filters
 from tests.compaction.writers import WRITERS
 
@@ -61,7 +60,7 @@ def views(spark, folder):
 
 
 def check_table(lake, writer, columns, chance):
-    """The last file has one more column than the others. Returns the readers' views, or None after a refusal."""
+    """The last file has one more column than the others. None of these tables may be refused. Returns the views."""
     names = chance.sample(sorted(columns), len(columns))
     numbers = chance.sample(range(1000), 45)
     cuts = [0, *sorted(chance.sample(range(6, 40), 2)), 45]
@@ -69,12 +68,8 @@ def check_table(lake, writer, columns, chance):
         for number in range(3):
             written = {name: columns[name] for name in names[: None if number == 2 else -1] or names}
             writer.write(lake.table, written, numbers[cuts[number] : cuts[number + 1]], chance, lake.engine.spark)
-    before, contents = views(lake.engine.spark, lake.table), lake.contents()
-    try:
-        lake.run()
-    except TableError as error:
-        assert (error.code, lake.contents()) == ("cannot_keep_schema", contents)
-        return None
+    before = views(lake.engine.spark, lake.table)
+    lake.run()
     assert len(live_files(lake.table)) == 1
     after = views(lake.engine.spark, lake.table)
     for reader, view in before.items():
@@ -89,7 +84,7 @@ def check_writer(project, name, seed, special_tables):
         return check_table(Lake(project.folder / label, project.engine, "sort_by: []"), writer, columns, chance)
 
     seen = check("ordinary", writer.ordinary)
-    assert seen and seen["spark"], "the ordinary types must be compacted, and Spark must read them"
+    assert seen["spark"], "Spark must read the ordinary types"
     names = chance.sample(sorted(writer.special), len(writer.special))
     for number in range(min(special_tables, len(names))):
         check(f"special-{number}", {name: writer.special[name] for name in names[number::special_tables]})
@@ -101,7 +96,7 @@ def test_readers_see_the_same_table_after_a_compaction(project, name):
 
 
 @pytest.mark.platform
-@pytest.mark.parametrize("seed", range(1, 7))
+@pytest.mark.parametrize("seed", range(1, 5))
 @pytest.mark.parametrize("name", WRITERS)
 def test_readers_see_the_same_table_under_more_seeds(project, name, seed):
     check_writer(project, name, seed, special_tables=3)

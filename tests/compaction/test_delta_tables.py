@@ -96,6 +96,7 @@ def test_files_that_only_delta_reads_rightly_are_left_to_optimize(lake, rows, ke
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_a_variant_column_is_compacted_by_optimize(lake, spark):
     spark.sql("SELECT parse_json(string(id)) AS v FROM range(0, 2, 1, 2)").write.save(str(lake.table), "delta")
     assert lake.run()["tidy"].write.removed_files == 2
@@ -158,8 +159,7 @@ def test_rows_that_deletion_vectors_hide_stay_deleted(lake, spark):
     assert sorted(row.id for row in spark.read.load(str(lake.table), "delta").collect()) == left
 
 
-@pytest.mark.jvm
-def test_a_table_on_which_deltalake_enabled_deletion_vectors(lake, spark):
+def test_a_table_on_which_deltalake_enabled_deletion_vectors(lake):
     for number in range(3):
         append(lake.table, {"id": [number]}, configuration={"delta.enableDeletionVectors": "true"})
     protocol = DeltaTable(lake.table).protocol()

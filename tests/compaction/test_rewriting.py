@@ -104,6 +104,7 @@ def test_the_command_forecasts_and_needs_no_java_when_nothing_is_to_do(lake, mon
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_5000_files_survive_a_sigkill_while_writing_and_one_while_publishing(lake):
     for number in range(5_000):
         lake.put(f"p={number % 5}/{number}.parquet", {"v": [number, -number]})

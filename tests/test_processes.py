@@ -167,3 +167,11 @@ def test_a_dead_worker_is_told_from_a_task_that_only_quotes_one(spark):
             Workers(spark.sparkContext).map(task, [1])
         codes.append(describe_failure(caught.value).code)
     assert codes == ["process_killed", "spark_failed"]
+
+
+@pytest.mark.parametrize(("raised", "code"), [(KeyError("x"), "python_bug"), (OSError("x"), "python_failed")])
+def test_a_python_error_is_retried_only_if_it_can_pass(raised, code):
+    with pytest.raises(type(raised)) as caught:
+        raise raised
+    failure = describe_failure(caught.value)
+    assert (failure.code, failure.retryable) == (code, code == "python_failed")

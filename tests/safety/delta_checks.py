@@ -233,7 +233,8 @@ def check_races(project, mode, kind, rival, every=1):
 def _thinned(operations, every, is_wanted=lambda name: True):
     """Keeps each writing of the log, and the first and last operations, which lie on either side of the commit."""
     wanted = [(at, operation) for at, operation in enumerate(operations) if is_wanted(operation[0])]
-    return sorted({*wanted[::every], wanted[-1], *(point for point in wanted if point[1] == ("write", "log"))})
+    kept = {at for at, _ in (*wanted[::every], wanted[-1])}
+    return [(at, operation) for at, operation in wanted if at in kept or operation == ("write", "log")]
 
 
 def check(project, mode, kind, trouble, every=1):

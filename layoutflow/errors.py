@@ -61,6 +61,10 @@ def with_code(error: Exception) -> str:
     return f"[{error.code}] {error}" if isinstance(error, LayoutflowError) else str(error)
 
 
+def cannot_compact(path: str, reason: str, *, code: str) -> TableError:
+    return TableError(f"{path} cannot be compacted: {reason}. Nothing was changed.", code=code)
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """A sentence that suggests the valid name closest to `name`, or else lists the valid ones."""
     names = sorted(valid)

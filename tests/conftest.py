@@ -1,15 +1,11 @@
 import os
-import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from layoutflow.formats.delta.snapshot import DELTA
-from layoutflow.formats.registry import FORMATS
-from layoutflow.submit import jars, spark_conf
-from layoutflow.submit.jvm import local_java_options
 from layoutflow_spark.engine import Engine
 from tests.project import Project
+from tests.spark_session import start_spark
 
 os.environ |= {"LAYOUTFLOW_NO_WARM_UP": "1", "AWS_EC2_METADATA_DISABLED": "true"}
 settings.register_profile(
@@ -28,24 +24,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    """One session, set up as a submission would set it up, with Delta."""
-    from pyspark.sql import SparkSession
-
-    os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "LC_ALL": "C.UTF-8"}
-    delta = jars.resolve_jars(DELTA.packages)
-    conf = spark_conf.DEFAULTS | spark_conf.local_conf() | dict(FORMATS["delta"].spark_conf)
-    conf |= {
-        "spark.driver.memory": "3g",
-        "spark.driver.extraClassPath": os.pathsep.join(map(str, delta)),
-        # A zone far from the pipelines' shows any use of the JVM's own.
-        "spark.driver.extraJavaOptions": " ".join(
-            [*local_java_options(delta, True), "-Duser.timezone=Pacific/Kiritimati"]
-        ),
-        "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("catalog")),
-        "spark.sql.shuffle.partitions": "4",
-        "spark.sql.session.timeZone": "UTC",
-    }
-    session = SparkSession.builder.master("local[2]").config(map=conf).getOrCreate()
+    session = start_spark(tmp_path_factory.mktemp("catalog"))
     yield session
     session.stop()
 

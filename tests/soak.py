@@ -3,16 +3,19 @@
 import argparse
 import os
 import tempfile
+from collections import Counter
 from itertools import product
 from pathlib import Path
 from unittest.mock import patch
 
+from layoutflow_spark.engine import Engine
 from tests.project import Project
-from tests.safety import compaction_checks
+from tests.safety import compaction_checks, delta_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 from tests.safety.interference import FAULTS
 from tests.safety.kills import check_kills
 from tests.safety.model import check_histories
+from tests.spark_session import start_spark
 
 
 def strike_commits():
@@ -39,10 +42,26 @@ def strike_compactions():
         print(f"compaction of another job's table, {name}: {total:,} cases")
 
 
+def strike_delta(every_with_spark):
+    """A case that needs Spark takes seconds, so there only some operations are struck."""
+    totals = Counter()
+    with tempfile.TemporaryDirectory() as catalog, start_spark(catalog):
+        for mode, kind, trouble in delta_checks.CASES:
+            has_spark = delta_checks.needs_spark(mode, kind, trouble)
+            with tempfile.TemporaryDirectory() as folder:
+                project = Project(folder, Engine("local[2]") if has_spark else None)
+                count = delta_checks.check(project, mode, kind, trouble, every_with_spark if has_spark else 1)
+            totals[f"Delta {'faults' if trouble in FAULTS else 'rivals'}{', with Spark' * has_spark}"] += count
+    for name, total in totals.items():
+        print(f"{name}: {total:,} cases")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commits", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--compactions", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--delta", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--every", type=int, default=40, help="strike every Nth operation of a Delta case with Spark")
     parser.add_argument("--histories", type=int, default=3000)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
@@ -52,6 +71,8 @@ def main():
             strike_commits()
         if options.compactions:
             strike_compactions()
+        if options.delta:
+            strike_delta(options.every)
         if options.histories:
             print(dict(check_histories(options.histories, random_seed=options.seed)))
     if options.kills:

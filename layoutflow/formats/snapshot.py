@@ -15,6 +15,7 @@ from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model import locations
 from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import FileInfo
 
 FileStatistics = Callable[[pq.FileMetaData, pa.Schema], str]
 
@@ -100,6 +101,13 @@ class Snapshot(ABC):
     def can_rewrite(self, files: Collection[DataFile]) -> bool:
         """Whether each of these files holds just its live rows, so that our writer can replace it."""
         return self.has_plain_files
+
+    def files_to_compact(self) -> tuple[Sequence[DataFile], Mapping[str, FileInfo]]:
+        """The files that a compaction may pick from. Where no log tracks them, also how storage listed each."""
+        return self.files, {}
+
+    def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:  # noqa: B027
+        """Raises if readers may depend on the names of these files."""
 
     @property
     def is_clustered(self) -> bool:

@@ -9,14 +9,12 @@ from shlex import quote
 
 from layoutflow.errors import PipelineError
 from layoutflow.formats.listing import is_selected
-from layoutflow.formats.parquet.compacted_names import returned_files
-from layoutflow.formats.parquet.footer import FooterTemplate
-from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed
-from layoutflow.formats.parquet.row_groups import open_in_microseconds, require_readable
-from layoutflow.formats.parquet.survey import Encoding, read_kinds
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import DataFile, by_folder
+from layoutflow.layout.parquet.footer import FooterTemplate
+from layoutflow.layout.parquet.row_groups import open_in_microseconds, require_readable
+from layoutflow.layout.parquet.survey import Encoding, read_kinds
 from layoutflow.layout.planner import FileTarget, Profile
 from layoutflow.model.column_types import to_schema
 from layoutflow.model.layout import Layout
@@ -109,18 +107,13 @@ def plan_compaction(path: str, step: Compaction, dry_run: bool = False) -> Compa
 def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> CompactionPlan:
     """Like `plan_compaction`, for a table that is open already and for the partitions in `scope`."""
     layout = _layout_to_keep(table, step)
-    listed = {} if table.exists else list_foreign(table.path)
-    if table.exists:
-        files = [file for file in table.files if not layout.buckets and is_selected(file.folder, scope)]
-    else:
-        returned = returned_files(table.path, listed.values(), table.state.version).names
-        files = [DataFile(name, file.size, 0) for name, file in listed.items() if name not in returned]
+    candidates, listed = table.files_to_compact()
+    files = [file for file in candidates if not layout.buckets and is_selected(file.folder, scope)]
     target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
     broken = {name: files for name, files in by_folder(files).items() if target.is_broken_by(files)}
     if not broken:
         raise NothingToDo("no partition needs compaction", table.state.version, exists=True)
-    if listed:
-        require_unbucketed(table.path, (file.path for files in broken.values() for file in files), step.not_bucketed)
+    table.require_replaceable([file for files in broken.values() for file in files], step.not_bucketed)
     picked = {
         name: sorted(
             (file for file in files if target.is_small(file) or target.is_oversized(file)), key=lambda file: file.path

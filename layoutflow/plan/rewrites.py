@@ -7,15 +7,14 @@ from itertools import takewhile
 
 import pyarrow as pa
 
-from layoutflow.errors import PipelineError, nearest
-from layoutflow.formats.parquet.calendar import SPARK_VERSION_KEY
-from layoutflow.formats.parquet.footer import FooterTemplate
-from layoutflow.formats.parquet.foreign_tables import refusal
-from layoutflow.formats.parquet.schema_union import CannotJoinError, unrelated_files
-from layoutflow.formats.parquet.survey import Encoding, FileKind, Kinds, SortKey, template_for
-from layoutflow.formats.parquet.table_schema import fits
+from layoutflow.errors import PipelineError, cannot_compact, nearest
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.parquet.calendar import SPARK_VERSION_KEY
+from layoutflow.layout.parquet.footer import FooterTemplate
+from layoutflow.layout.parquet.schema_union import CannotJoinError, unrelated_files
+from layoutflow.layout.parquet.survey import Encoding, FileKind, Kinds, SortKey, template_for
+from layoutflow.layout.parquet.table_schema import fits
 
 Surveyed = Sequence[tuple[DataFile, FileKind]]
 
@@ -57,7 +56,7 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
     }
     if unrelated := unrelated_files(columns):
         reason = f"{' and '.join(unrelated)} have such different columns that they seem to be different tables"
-        raise refusal(path, f"{reason}. Give each table a folder of its own", code="not_a_table")
+        raise cannot_compact(path, f"{reason}. Give each table a folder of its own", code="not_a_table")
     styles: dict[tuple[FileKind, ...], tuple[FooterTemplate, Encoding]] = {}
     groups: dict[tuple[FooterTemplate, Encoding], list[DataFile]] = defaultdict(list)
     group_of = {}
@@ -67,7 +66,7 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
                 styles[key] = template_for(kinds), Encoding.of(kinds)
             except CannotJoinError as error:
                 reason = f"{error}, so no file could replace them exactly. Write that partition anew with one writer"
-                raise refusal(path, reason, code="cannot_keep_schema") from None
+                raise cannot_compact(path, reason, code="cannot_keep_schema") from None
         group_of[folder] = groups[styles[key]]
     for file, _ in surveyed:
         group_of[file.folder].append(file)

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet import thrift
-from layoutflow.formats.parquet.footer import read_footer
+from layoutflow.layout.parquet import thrift
+from layoutflow.layout.parquet.footer import read_footer
 from tests.project import Project
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from layoutflow import audit_table
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet.footer import FooterTemplate
+from layoutflow.layout.parquet.footer import FooterTemplate
 from tests.compaction.lake import Lake, as_duckdb_sees, restate, stored_schema, with_bloom_filters
 
 INT96 = {"use_deprecated_int96_timestamps": True, "store_schema": False}

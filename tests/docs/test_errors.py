@@ -20,7 +20,7 @@ def raised_codes():
                 for value in (keyword.value for keyword in call.keywords if keyword.arg == "code"):
                     if isinstance(value, ast.Constant):
                         kind = getattr(errors, ast.unparse(call.func), errors.LayoutflowError)
-                        yield value.value, kind.retryable
+                        yield value.value, getattr(kind, "retryable", False)
                     else:
                         assert ast.unparse(value).split(".")[-1] == "code", f"{path}:{call.lineno} computes its code"
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable
 
-from layoutflow.errors import TableError
+from layoutflow.errors import cannot_compact
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.model import locations
@@ -23,21 +23,17 @@ _LEVELS_ABOVE = 4
 _MAYBE_BUCKET = re.compile(r"^0\d{5}_\d|bucket[-_]\d{5}")
 
 
-def refusal(path: str, reason: str, *, code: str) -> TableError:
-    return TableError(f"{path} cannot be compacted: {reason}. Nothing was changed.", code=code)
-
-
 def list_foreign(path: str) -> dict[str, FileInfo]:
     """The data files, by their paths below the table. Raises if the folder is no table whose files may be replaced."""
     found = {file.path[len(path) + 1 :]: file for file in storage_for(path).walk(path)}
     if "=" in locations.name(path):
         reason = "it is a partition; give the table's folder, and only the partitions that need it are rewritten"
-        raise refusal(path, reason, code="not_a_table")
+        raise cannot_compact(path, reason, code="not_a_table")
     if owner := _owner_above(path) or _owner_within(path, found):
-        raise refusal(path, owner, code="files_tracked_elsewhere")
+        raise cannot_compact(path, owner, code="files_tracked_elsewhere")
     listed = {name: file for name, file in found.items() if not locations.is_hidden(name)}
     if not listed:
-        raise refusal(path, "it has no data files; check the path", code="not_a_table")
+        raise cannot_compact(path, "it has no data files; check the path", code="not_a_table")
     return listed
 
 
@@ -46,13 +42,13 @@ def require_unbucketed(path: str, names: Iterable[str], not_bucketed: bool) -> N
     for name in names:
         if bucket_of(name) is not None:
             reason = f"{name} is a bucket's file, and the buckets' definition is not in the folder"
-            raise refusal(path, f"{reason}. Declare it as a layoutflow table instead", code="bucketed_table")
+            raise cannot_compact(path, f"{reason}. Declare it as a layoutflow table instead", code="bucketed_table")
         if not not_bucketed and _MAYBE_BUCKET.search(locations.name(name)):
             reason = (
                 f"{name} is named as Hive and Athena name the files of a bucketed table. If SHOW CREATE TABLE shows "
                 "no buckets, set not_bucketed: true, or pass --not-bucketed"
             )
-            raise refusal(path, reason, code="bucketed_table")
+            raise cannot_compact(path, reason, code="bucketed_table")
 
 
 def _owner_above(path: str) -> str | None:

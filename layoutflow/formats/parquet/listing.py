@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.parquet.compacted_names import Returned, returned_files
-from layoutflow.formats.parquet.schema_union import unrelated_files
 from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.parquet.schema_union import unrelated_files
 from layoutflow.model.locations import is_hidden, parent
 from layoutflow.stores.registry import storage_for
 

@@ -1,10 +1,12 @@
 """A plain Parquet table as of one commit of its journal."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutflow.errors import ConflictError
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected
+from layoutflow.formats.parquet.compacted_names import returned_files
+from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.listing import list_parquet
 from layoutflow.formats.parquet.staging import JournalStaging
@@ -12,6 +14,7 @@ from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first
 from layoutflow.formats.staging import staged_path
 from layoutflow.layout.data_file import DataFile
 from layoutflow.stores.registry import storage_for
+from layoutflow.stores.storage import FileInfo
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,17 @@ class ParquetSnapshot(Snapshot):
 
     def foreign_file(self, writer_name: str) -> str | None:
         return None if self.exists else first_data_file(self.path)
+
+    def files_to_compact(self) -> tuple[Sequence[DataFile], Mapping[str, FileInfo]]:
+        if self.exists:
+            return self.files, {}
+        listed = list_foreign(self.path)
+        returned = returned_files(self.path, listed.values(), self.state.version).names
+        return [DataFile(name, file.size, 0) for name, file in listed.items() if name not in returned], listed
+
+    def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:
+        if not self.exists:
+            require_unbucketed(self.path, (file.path for file in files), not_bucketed)
 
     def staging(self) -> JournalStaging:
         return JournalStaging(self.journal, self.state)

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 
 from layoutflow.errors import ConflictError
+from layoutflow.formats.parquet.file_swap import accepted_partitions
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.records import Record, TableState
 from layoutflow.formats.staging import Staging, staged_path
+from layoutflow.model import locations
 
 
 class JournalStaging(Staging):
@@ -18,12 +20,17 @@ class JournalStaging(Staging):
         # From here a failure may leave a record behind, and whoever finishes it needs the staged files.
         self.is_needed_by_record = True
         try:
-            return self.journal.commit(self.state, record)
+            state = self.journal.commit(self.state, record)
         except ConflictError:
             # S3 also refuses a repeated request while the first is under way, and the first may yet win.
             winner = self.journal.record(self.state.version + 1)
             self.is_needed_by_record = winner is None or winner.staging == self.name
             raise
+        self.is_needed_by_record = False
+        partitions = {locations.parent(name) for name in record.originals}
+        if partitions and accepted_partitions(self.table_path, state.version) != partitions:
+            raise ConflictError(f"Another job changed a partition of {self.table_path}.", code="conflict")
+        return state
 
     def _sweep(self) -> None:
         """Deletes abandoned staging folders, once their commit number is taken and no record can name them."""

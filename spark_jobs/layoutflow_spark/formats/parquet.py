@@ -1,12 +1,11 @@
 """Reads a Parquet table with its stored types and buckets, and declares it to a metastore."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
-from layoutflow.errors import SetupError, TableError
+from layoutflow.errors import TableError
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name, to_ddl
@@ -14,7 +13,8 @@ from layoutflow.plan.inputs import TableInput
 from layoutflow.stores.registry import for_spark, storage_for
 from layoutflow_spark.formats.interface import SparkFormat
 from layoutflow_spark.formats.metastore import Entry
-from layoutflow_spark.private_pyspark import GLOB_OPTION, file_name_encoding
+from layoutflow_spark.private_pyspark import GLOB_OPTION
+from layoutflow_spark.read.parquet_frame import parquet_frame, require_readable_names
 from layoutflow_spark.sql_text import column, in_partitions, string_literal
 
 
@@ -36,18 +36,6 @@ class ParquetFormat(SparkFormat):
 
 
 FORMAT = ParquetFormat()
-
-
-def parquet_frame(
-    spark: SparkSession, paths: Sequence[str], columns: Mapping[str, str], base: str | None = None
-) -> DataFrame:
-    """Reads exactly these files. The folders below `base` become partition columns."""
-    if not paths:
-        return spark.range(0).select(*(F.lit(None).cast(kind).alias(name) for name, kind in columns.items()))
-    _require_readable_names(spark, paths)
-    reader = spark.read.schema(to_ddl(columns)).option(GLOB_OPTION, "false")
-    reader = reader.option("basePath", for_spark(base)) if base else reader.option("recursiveFileLookup", "true")
-    return reader.parquet(*map(for_spark, paths))
 
 
 def bucketed_table_ddl(name: str, table: TableInput) -> str:
@@ -78,7 +66,7 @@ def _bucketed(spark: SparkSession, table: TableInput) -> DataFrame:
         )
     if not committed:
         return parquet_frame(spark, [], table.description.columns)
-    _require_readable_names(spark, [table.path, *committed])
+    require_readable_names(spark, [table.path, *committed])
     spark.conf.set("spark.sql.legacy.bucketedTableScan.outputOrdering", "true")
     name = "layoutflow_" + hashlib.sha256(f"{table.path}:{table.state.fingerprint}".encode()).hexdigest()[:20]
     spark.sql(bucketed_table_ddl(name, table))
@@ -90,15 +78,3 @@ def _bucketed(spark: SparkSession, table: TableInput) -> DataFrame:
         # An unpartitioned table's DataFrame no longer needs the catalog, which may be a shared metastore.
         if not table.description.layout.partition_by:
             spark.sql(f"DROP TABLE IF EXISTS {name}")
-
-
-def _require_readable_names(spark: SparkSession, paths: Sequence[str]) -> None:
-    if all(path.isascii() for path in paths) or not storage_for(paths[0]).names_follow_locale:
-        return
-    encoding = file_name_encoding(spark)
-    if encoding.upper() != "UTF-8":
-        raise SetupError(
-            f"This JVM reads file names as {encoding}, and would skip the table's non-ASCII partitions. "
-            "Start it with LC_ALL=C.UTF-8.",
-            code="bad_locale",
-        )

@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet.row_groups import open_in_microseconds, read_row_group
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.parquet.row_groups import open_in_microseconds, read_row_group
 from layoutflow.layout.planner import pack
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for

@@ -8,12 +8,11 @@ from typing import TypeVar
 
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.fingerprints import fingerprints
-from layoutflow.formats.parquet.file_swap import accepted_partitions
-from layoutflow.formats.parquet.survey import read_kinds
 from layoutflow.formats.records import Record
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.plan.compaction import CompactionPlan
 from layoutflow.plan.rewrites import Rewrite
 from layoutflow.results import Outcome, RowCounts, WriteSummary
@@ -65,8 +64,6 @@ def _compact(engine: Engine, plan: CompactionPlan) -> Outcome:
             originals=originals,
         )
         state = staging.commit(record, {done.file.path: done.statistics for done in staged})
-    if originals and accepted_partitions(table.path, state.version) != set(plan.partitions):
-        raise ConflictError(f"Another job changed a partition of {table.path}.", code="conflict")
     row_count = sum(done.file.rows for done in staged)
     return Outcome(
         version=state.version,

@@ -19,7 +19,7 @@ from layoutflow.plan.change import Change
 from layoutflow.results import RowCounts
 from layoutflow.stores.registry import for_spark
 from layoutflow_spark.formats.interface import DELETED, Upsert
-from layoutflow_spark.formats.parquet import parquet_frame
+from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
 from layoutflow_spark.run.new_rows import checked_row_counts
 from layoutflow_spark.run.publish import reject_files

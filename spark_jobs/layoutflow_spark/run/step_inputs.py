@@ -159,7 +159,7 @@ class StepInputs:
         from pyspark.sql import DataFrame
         from pyspark.sql import functions as F
 
-        from layoutflow_spark.formats.parquet import parquet_frame
+        from layoutflow_spark.read.parquet_frame import parquet_frame
 
         columns, plans = self.columns(read), self._plans_of(read)
         if not columns:

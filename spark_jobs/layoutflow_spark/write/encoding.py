@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from layoutflow.formats.parquet.footer import FooterReplacingSink
+from layoutflow.layout.parquet.footer import FooterReplacingSink
 from layoutflow.sizes import MIB
 from layoutflow_spark.write.spec import WriteSpec
 

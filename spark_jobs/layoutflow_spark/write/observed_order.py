@@ -7,8 +7,8 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from layoutflow.formats.parquet.row_groups import read_row_group
 from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.parquet.row_groups import read_row_group
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.scans import conform
 from layoutflow_spark.write.ordering import sort_order

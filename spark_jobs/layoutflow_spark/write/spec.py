@@ -7,8 +7,8 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.formats.parquet.footer import FooterTemplate
-from layoutflow.formats.parquet.row_groups import open_in_microseconds
+from layoutflow.layout.parquet.footer import FooterTemplate
+from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.layout.planner import FileTarget
 from layoutflow_spark.read.scans import POSITION
 

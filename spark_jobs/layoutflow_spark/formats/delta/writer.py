@@ -19,7 +19,7 @@ from layoutflow.plan.replacement import Replacement
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.delta.statements import delta_errors, table_name
-from layoutflow_spark.formats.parquet import parquet_frame
+from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.sql_text import column, in_partitions, is_one_of
 
 # Each staged file becomes one task and so one file, which keeps the planned sizes.

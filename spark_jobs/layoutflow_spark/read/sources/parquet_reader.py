@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.errors import DataError
-from layoutflow.formats.parquet.calendar import has_legacy_calendar
+from layoutflow.layout.parquet.calendar import has_legacy_calendar
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo

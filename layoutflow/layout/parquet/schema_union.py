@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from layoutflow.formats.parquet.schema import OPTIONAL, REPEATED, REQUIRED, Node
+from layoutflow.layout.parquet.schema import OPTIONAL, REPEATED, REQUIRED, Node
 from layoutflow.model import locations
 
 # The names that writers give to the repeated group of a three-level list, and of a map.

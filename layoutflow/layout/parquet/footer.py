@@ -9,9 +9,9 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.formats.parquet import thrift
-from layoutflow.formats.parquet.schema import PHYSICAL_TYPES, Node
-from layoutflow.formats.parquet.thrift import BINARY, I32, I64, LIST, STRUCT, Struct
+from layoutflow.layout.parquet import thrift
+from layoutflow.layout.parquet.schema import PHYSICAL_TYPES, Node
+from layoutflow.layout.parquet.thrift import BINARY, I32, I64, LIST, STRUCT, Struct
 from layoutflow.sizes import KIB
 
 ARROW_SCHEMA_KEY = b"ARROW:schema"

@@ -7,8 +7,8 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.formats.parquet.footer import ARROW_SCHEMA_KEY, FooterHead
-from layoutflow.formats.parquet.schema_union import CannotJoinError
+from layoutflow.layout.parquet.footer import ARROW_SCHEMA_KEY, FooterHead
+from layoutflow.layout.parquet.schema_union import CannotJoinError
 
 Found = Sequence[tuple[str, pa.Field]]
 """The same field in several files."""

@@ -4,11 +4,11 @@ import json
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from layoutflow.formats.parquet import calendar
-from layoutflow.formats.parquet.arrow_view import arrow_view, encode_arrow_view, joined_arrow_view
-from layoutflow.formats.parquet.footer import ARROW_SCHEMA_KEY, FooterHead
-from layoutflow.formats.parquet.schema import Node
-from layoutflow.formats.parquet.schema_union import CannotJoinError
+from layoutflow.layout.parquet import calendar
+from layoutflow.layout.parquet.arrow_view import arrow_view, encode_arrow_view, joined_arrow_view
+from layoutflow.layout.parquet.footer import ARROW_SCHEMA_KEY, FooterHead
+from layoutflow.layout.parquet.schema import Node
+from layoutflow.layout.parquet.schema_union import CannotJoinError
 
 _SPARK_CALENDAR_KEYS = (
     calendar.SPARK_VERSION_KEY,

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import pyarrow as pa
 
-from layoutflow.formats.parquet.arrow_view import arrow_view
-from layoutflow.formats.parquet.calendar import calendar_of
-from layoutflow.formats.parquet.schema import Node
-from layoutflow.formats.parquet.survey import FileKind
+from layoutflow.layout.parquet.arrow_view import arrow_view
+from layoutflow.layout.parquet.calendar import calendar_of
+from layoutflow.layout.parquet.schema import Node
+from layoutflow.layout.parquet.survey import FileKind
 from layoutflow.model.column_types import type_name
 
 _ORDINARY = ("", "STRING", "DECIMAL", "DATE", "TIMESTAMP", "INT", "NULL", "LIST", "MAP", "MAP_KEY_VALUE")

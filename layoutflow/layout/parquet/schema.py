@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from layoutflow.formats.parquet.thrift import I32, TRUE, Struct
+from layoutflow.layout.parquet.thrift import I32, TRUE, Struct
 
 # The numbers of SchemaElement's fields, and the names of their values, from parquet.thrift.
 _TYPE, _LENGTH, _REPETITION, _NAME, _CHILD_COUNT, _CONVERTED, _SCALE, _PRECISION, _FIELD_ID, _LOGICAL = range(1, 11)

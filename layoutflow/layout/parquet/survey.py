@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layoutflow.errors import TableError
-from layoutflow.formats.parquet.arrow_view import arrow_view
-from layoutflow.formats.parquet.footer import (
+from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.parquet.arrow_view import arrow_view
+from layoutflow.layout.parquet.footer import (
     FooterHead,
     FooterTemplate,
     head_of,
@@ -19,9 +20,8 @@ from layoutflow.formats.parquet.footer import (
     parse_footer,
     read_footer,
 )
-from layoutflow.formats.parquet.footer_keys import FileFooter, joined_keys, joined_writer
-from layoutflow.formats.parquet.schema_union import CannotJoinError, united
-from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.parquet.footer_keys import FileFooter, joined_keys, joined_writer
+from layoutflow.layout.parquet.schema_union import CannotJoinError, united
 from layoutflow.stores.registry import storage_for
 
 # pyarrow calls Hadoop's framed LZ4 UNKNOWN, and cannot write it. Every reader of that codec reads Snappy.

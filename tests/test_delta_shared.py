@@ -164,6 +164,16 @@ def test_tables_downstream_follow_their_deletes_updates_and_inserts(project, spa
 
 
 @pytest.mark.jvm
+def test_tables_downstream_follow_a_column_that_is_dropped_and_added_again(project, spark):
+    table = Shared(project, "append", DOWNSTREAM + "      by_batch: {input: t, mode: append}", spark)
+    table.sql("ALTER TABLE TABLE_ SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")
+    assert {report.outcome for report in project.run(FIRST).values()} == {"unchanged"}
+    table.sql("ALTER TABLE TABLE_ DROP COLUMN v", "ALTER TABLE TABLE_ ADD COLUMN v int")
+    project.run(FIRST)
+    assert [project.rows(name, "id, v") for name in ("whole", "by_p", "by_batch")] == [[(1, None), (2, None)]] * 3
+
+
+@pytest.mark.jvm
 def test_a_delete_only_merge_under_deletion_vectors_reaches_downstream(project, spark):
     table = Shared(project, "merge", DOWNSTREAM, spark)
     table.load(SECOND, [(3, "a", 30)])
@@ -318,3 +328,39 @@ def test_a_name_that_delta_cannot_store_points_to_rename(project):
     project.declare("sources: {raw: {path: in.parquet, format: parquet}}\ntables: {t: {input: raw, format: delta}}")
     with pytest.raises(PipelineError, match=r"'Order ID'.*clean\.rename"):
         project.run()
+
+
+def test_a_correction_keeps_the_other_rows_of_a_file_that_deltalake_rewrote(project):
+    project.declare("""
+        sources: {raw: {path: "{date}.parquet", format: parquet}}
+        tables: {t: {input: raw, format: delta, mode: append}}
+    """)
+    for day, key in ((FIRST, 1), (SECOND, 2), (SECOND, 3)):
+        project.deliver(f"{day}.parquet", {"id": [key], "text": ["ours"]})
+        project.run(day)
+        if key == 2:
+            DeltaTable(project.warehouse / "t").update({"text": "'theirs'"}, predicate="id = 1")
+    assert project.rows("t", "id, text") == [(1, "theirs"), (3, "ours")]
+
+
+@pytest.mark.jvm
+@pytest.mark.parametrize("way", ["restore", "insert"])
+def test_a_deleted_key_that_someone_brings_back_takes_changes_again(project, way):
+    project.declare("""
+        sources: {raw: {path: "{date}.parquet", format: parquet}}
+        tables: {t: {input: raw, format: delta, mode: merge, merge: {keys: id, latest_by: at, delete_when: v = 0}}}
+    """)
+
+    def load(day, keys, at, value):
+        project.deliver(f"{day}.parquet", {"id": keys, "at": [at] * len(keys), "v": [value] * len(keys)})
+        project.run(day)
+
+    load(FIRST, [1], 1, 10)
+    first = pa.table(DeltaTable(project.warehouse / "t").scan())
+    load(SECOND, [1, 2], 5, 0)
+    if way == "restore":
+        DeltaTable(project.warehouse / "t").restore(0)
+    else:
+        write_deltalake(project.warehouse / "t", first, mode="append")
+    load(THIRD, [1, 2], 3, 30)
+    assert project.rows("t", "id, v") == [(1, 30), *[(2, 30)] * (way == "restore")]

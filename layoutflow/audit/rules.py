@@ -80,7 +80,10 @@ def check(listing: Listing, expected: Expectation) -> Findings:
     yield from _returned(listing)
     yield from _against_record(listing, listing.recorded)
     yield from _limits(listing, expected)
-    yield from _buckets(buckets, len(listing.partitions), expected.target) if buckets else _sizes(listing, expected)
+    if buckets:
+        yield from _buckets(buckets, len(listing.partitions), expected.target)
+    elif not listing.is_rejects:
+        yield from _sizes(listing, expected)
     yield from _small_partitions(listing, expected)
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from layoutflow.errors import LayoutflowError, PipelineError, with_code
+from layoutflow.errors import LayoutflowError, PipelineError, TableError, with_code
 
 if TYPE_CHECKING:
     from layoutflow.model.pipeline import Pipeline
@@ -163,9 +163,12 @@ def recover(path: TablePath) -> None:
     """Finish a commit that a killed job left pending, and change nothing else."""
     from layoutflow.formats.registry import open_table
     from layoutflow.model import locations
+    from layoutflow.stores.registry import storage_for
 
     with reporting_errors():
         path = locations.absolute(path)
+        if not storage_for(path).is_folder(path) and not storage_for(path).is_folder(locations.private_folder(path)):
+            raise TableError(f"There is no table at {path}. Check the path.", code="not_a_table")
         was_pending = open_table(path, read_only=True).is_pending
         open_table(path)
         print(f"{path}: {'the pending commit is finished' if was_pending else 'no commit is pending'}.")

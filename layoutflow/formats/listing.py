@@ -3,11 +3,11 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.parquet.footer import parse_footer, read_footer, without_arrow_types
 from layoutflow.stores.storage import Storage
 
 PartitionFilter = Mapping[str, Collection[str]]
@@ -31,6 +31,8 @@ class Listing:
     """Files with other content, under names that were compacted away."""
     unrelated: tuple[str, str] | None = None
     """Two files that seem to be different tables."""
+    is_rejects: bool = False
+    """Whether these are a table's rejected rows, whose files follow its batches and not a size."""
 
     @property
     def files(self) -> list[DataFile]:
@@ -47,8 +49,8 @@ def readable_footer(storage: Storage, path: str) -> pq.FileMetaData | None:
     """The footer of a Parquet file; None for a file that is gone, empty, cut off or not Parquet."""
     try:
         with storage.open(path) as file:
-            return pq.read_metadata(file)
-    except (pa.ArrowInvalid, FileNotFoundError):
+            return parse_footer(without_arrow_types(read_footer(file)))
+    except (ValueError, FileNotFoundError):
         return None
     except OSError as error:
         if "thrift" in str(error).lower():

@@ -11,6 +11,7 @@ MAX_FOLDER_NAME_BYTES = 255
 
 # Spark's characters, and the ending by which it takes a folder for an unfinished copy.
 _ESCAPED = re.compile(r"""[\x00-\x1f\x7f"#%'*/:=?\\{\[\]^]|\.(?=_COPYING_$)""")
+FILE_NAME_START = "part-"
 _BUCKET_FILE = re.compile(r"part-\d+-[^/]*_(\d{5})\.c\d+[^/]*$")
 
 
@@ -68,4 +69,4 @@ def file_name(number: int, unique: str, bucket: int | None, compression: str) ->
     """A data file's name in Spark's form. Spark takes the bucket from the digits after the last underscore."""
     suffix = "" if bucket is None else f"_{bucket:05d}"
     codec = "" if compression == "none" else f".{compression}"
-    return f"part-{number:05d}-{unique}{suffix}.c000{codec}.parquet"
+    return f"{FILE_NAME_START}{number:05d}-{unique}{suffix}.c000{codec}.parquet"

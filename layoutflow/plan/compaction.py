@@ -39,6 +39,8 @@ class CompactionPlan:
     """The files to rewrite. In another job's Parquet table, their rows are not counted yet."""
     listed: Mapping[str, FileInfo]
     """In another job's Parquet table, how storage listed those files when they were picked."""
+    first_kept: Sequence[DataFile]
+    """In each of those partitions, the first by name of the files that stay."""
 
     @property
     def files(self) -> list[DataFile]:
@@ -59,7 +61,7 @@ class CompactionPlan:
             columns = {name: kind for name, kind in own.columns.items() if name not in layout.partition_by}
             found = [Rewrite(self.files, to_schema(columns), Encoding(layout.compression, (), frozenset()))]
         else:
-            found = rewrites_as_stored(table.path, survey(self.files))
+            found = rewrites_as_stored(table.path, survey(self.files), survey(self.first_kept))
         return found and in_order(found, layout.row_order)
 
     @property
@@ -121,7 +123,9 @@ def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> Compa
         for name, files in sorted(broken.items())
     }
     originals = {file.path: listed[file.path] for files in picked.values() for file in files if listed}
-    return CompactionPlan(table, layout, picked, originals)
+    kept = (set(files).difference(picked[name]) for name, files in broken.items())
+    first_kept = [min(files, key=lambda file: file.path) for files in kept if files]
+    return CompactionPlan(table, layout, picked, originals, first_kept)
 
 
 def _layout_to_keep(table: Snapshot, step: Compaction) -> Layout:

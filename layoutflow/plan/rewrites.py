@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from layoutflow.errors import PipelineError, cannot_compact, nearest
 from layoutflow.layout.data_file import DataFile
-from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.hive_paths import FILE_NAME_START, partition_values
 from layoutflow.layout.parquet.calendar import SPARK_VERSION_KEY
 from layoutflow.layout.parquet.footer import FooterTemplate
 from layoutflow.layout.parquet.schema_union import CannotJoinError, unrelated_files
 from layoutflow.layout.parquet.survey import Encoding, FileKind, Kinds, SortKey, template_for
 from layoutflow.layout.parquet.table_schema import fits
+from layoutflow.model import locations
 
+_LONGEST_PREFIX = 20
 Surveyed = Sequence[tuple[DataFile, FileKind]]
 
 
@@ -31,6 +33,7 @@ class Rewrite:
     """The new files' footer, where it must be the old files' own."""
     footer_keys: tuple[tuple[bytes, bytes], ...] = ()
     """Without a template, what the new footers say."""
+    name_prefix: str = ""
 
     @property
     def sortable_columns(self) -> list[str]:
@@ -44,8 +47,12 @@ class Rewrite:
         return [field.name for field in self.schema if not pa.types.is_nested(field.type) and field.type != pa.null()]
 
 
-def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
-    """For a plain Parquet table: each partition keeps the schema of its own files. Raises where it could not."""
+def rewrites_as_stored(path: str, surveyed: Surveyed, first_kept: Surveyed) -> list[Rewrite]:
+    """For a plain Parquet table: each partition keeps the schema of its own files. Raises where it could not.
+
+    `first_kept` has, for each partition, the first by name of the files that stay.
+    """
+    kept = {file.folder: (file, kind) for file, kind in first_kept}
     partitions: dict[str, dict[FileKind, str]] = defaultdict(dict)
     for file, kind in surveyed:
         partitions[file.folder].setdefault(kind, file.path)
@@ -58,7 +65,7 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
         reason = f"{' and '.join(unrelated)} have such different columns that they seem to be different tables"
         raise cannot_compact(path, f"{reason}. Give each table a folder of its own", code="not_a_table")
     styles: dict[tuple[FileKind, ...], tuple[FooterTemplate, Encoding]] = {}
-    groups: dict[tuple[FooterTemplate, Encoding], list[DataFile]] = defaultdict(list)
+    groups: dict[tuple[FooterTemplate, Encoding, str], list[DataFile]] = defaultdict(list)
     group_of = {}
     for folder, kinds in partitions.items():
         if (key := tuple(kinds)) not in styles:
@@ -67,10 +74,29 @@ def rewrites_as_stored(path: str, surveyed: Surveyed) -> list[Rewrite]:
             except CannotJoinError as error:
                 reason = f"{error}, so no file could replace them exactly. Write that partition anew with one writer"
                 raise cannot_compact(path, reason, code="cannot_keep_schema") from None
-        group_of[folder] = groups[styles[key]]
+        template, encoding = styles[key]
+        prefix = ""
+        if folder in kept and kept[folder][1].head.schema != template.head.schema:
+            prefix = _name_prefix(path, min(kinds.values()), kept[folder][0].path)
+        group_of[folder] = groups[template, encoding, prefix]
     for file, _ in surveyed:
         group_of[file.folder].append(file)
-    return [Rewrite(files, template.plain_schema, encoding, template) for (template, encoding), files in groups.items()]
+    return [
+        Rewrite(files, template.plain_schema, encoding, template, name_prefix=prefix)
+        for (template, encoding, prefix), files in groups.items()
+    ]
+
+
+def _name_prefix(path: str, first_replaced: str, first_kept: str) -> str:
+    """Most readers take a folder's schema from its first file by name, so new files must sort as the old did."""
+    comes_first, kept_name = first_replaced < first_kept, locations.name(first_kept)
+    for count in range(_LONGEST_PREFIX):
+        prefix = ("0-" if comes_first else "z") * count
+        start = f"{prefix}{FILE_NAME_START}"
+        if not kept_name.startswith(start) and (start < kept_name) == comes_first:
+            return prefix
+    reason = f"readers would go by another file's columns, since no new name sorts as {first_replaced} does"
+    raise cannot_compact(path, f"{reason}. Give {first_kept} a name that starts with a-z", code="cannot_keep_schema")
 
 
 def rewrites_in_schema(table_schema: pa.Schema, surveyed: Surveyed) -> list[Rewrite] | None:

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import json
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -167,3 +168,15 @@ def test_a_table_on_which_deltalake_enabled_deletion_vectors(lake):
     lake.run()
     assert sorted(pq.read_table(only_file(lake.table))["id"].to_pylist()) == [0, 1, 2]
     assert DeltaTable(lake.table).protocol() == protocol
+
+
+def test_the_log_gets_bounds_for_decimals_struct_fields_and_long_texts(lake):
+    for price, letter in (("-0.10", "a"), ("19.99", "b")):
+        prices = {name: pa.array([Decimal(price)], pa.decimal128(size, 2)) for name, size in (("p", 5), ("wide", 30))}
+        append(lake.table, {"tags": [[1]], **prices, "at": [{"list": [2], "city": letter}], "text": [letter * 100]})
+    lake.run()
+    (action,) = pa.table(DeltaTable(lake.table).get_add_actions(flatten=False)).to_pylist()
+    assert [action[end]["p"] for end in ("min", "max")] == [Decimal("-0.10"), Decimal("19.99")]
+    assert [action[end]["wide"] for end in ("min", "max")] == [Decimal("-0.10"), Decimal("19.99")]
+    assert [action[end]["at"]["city"] for end in ("min", "max")] == ["a", "b"]
+    assert "a" * 64 == action["min"]["text"] < "b" * 100 < action["max"]["text"] < "c"

@@ -5,6 +5,7 @@ import json
 from decimal import Decimal
 
 import duckdb
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -220,3 +221,24 @@ def test_sparks_own_types_codec_and_bloom_filter_are_kept(lake, spark):
     assert with_bloom_filters([file]) == {"id"}
     found = spark.read.parquet(str(lake.table)).where("id = 1").selectExpr("string(local_time)", "string(v)")
     assert list(map(tuple, found.collect())) == [("9999-12-31 00:00:00", '{"a":1}')]
+
+
+@pytest.mark.parametrize("stem", ["data", "sales", "zz", "part-0000", "0"])
+@pytest.mark.parametrize("is_large_first", [False, True])
+def test_readers_that_go_by_the_first_file_see_the_same_columns(lake, stem, is_large_first):
+    large = {"id": np.random.default_rng(0).integers(1 << 60, size=6000)}
+    for number, rows in enumerate([large, {"id": [1]}, {"id": [2]}][:: 1 if is_large_first else -1]):
+        lake.put(f"{stem}{number}.parquet", rows if number else rows | {"new": ["x"] * len(rows["id"])})
+    before = pq.read_table(lake.table).sort_by("id")
+    lake.run()
+    assert len(lake.files("t")) == 2
+    assert before.column_names == ["id", "new"]
+    assert pq.read_table(lake.table).sort_by("id") == before
+
+
+def test_a_type_that_only_polars_has_is_audited_and_left_alone(lake):
+    for number in (1, 2):
+        pl.DataFrame({"x": pl.Series([number], dtype=pl.Int128)}).write_parquet(lake.table / f"{number}.parquet")
+    result = audit_table(lake.table)
+    assert (result.row_count, [found.code for found in result.findings]) == (2, ["small_files"])
+    lake.assert_refused("a type or encoding that pyarrow lacks")

@@ -174,5 +174,6 @@ def test_our_own_rejects_are_refused(project):
         project.deliver(f"in/{day}.csv", [(1,), ("bad",)], "id")
         project.run(day)
     path = str(project.warehouse / "events_rejects")
+    assert audit_table(path).findings == (), "so nothing advises it"
     with pytest.raises(TableError, match="holds the rejected rows of"):
         plan_compaction(path, Compaction(path=path))

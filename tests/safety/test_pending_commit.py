@@ -45,3 +45,8 @@ def test_the_audit_writes_nothing_and_its_remedy_finishes_the_commit(project, mo
     assert audit_table(table).passed
     assert project.rows("t", "id") == [(1,), (2,)]
     assert len(project.rows("t_rejects")) == (kind != "another job's")
+
+
+def test_recover_says_when_there_is_no_table(tmp_path):
+    result = CliRunner().invoke(app, ["recover", str(tmp_path / "typo")])
+    assert (result.exit_code, "not_a_table" in result.stderr) == (1, True)

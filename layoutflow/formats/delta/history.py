@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
-from layoutflow.errors import ConflictError
+from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.delta import version_1
 from layoutflow.formats.delta.commits import Commit, commits_since, file_key, last_version_without, read_commit
 from layoutflow.formats.delta.log import DeltaLog
@@ -85,17 +85,18 @@ def _replay(state: TableState, version: int, log: DeltaLog, records: Mapping[str
             if is_new and name not in tags and log.transaction(_writer(record)) == _transaction(record):
                 state = state.after(record.change)
                 applied.append(record.change)
-        cleaned = first - 1 + offset
-        state = _after_change(_with_batches(state, lambda batch: _changed(batch, cleaned)), {""}, cleaned)
+        state = _after_change_of_all(state, first - 1 + offset)
     for commit in commits:
         own = records.get(commit.tag or "")
         if own and _writer(own) in commit.applications:
             state = _after_own(state, own, commit.changed_partitions(log))
             applied.append(own.change)
-        elif commit.data_changes:
-            state = _after_foreign(state, commit, log)
-        else:
-            state = state.model_copy(update={"version": state.version + 1})
+            continue
+        next_version = state.version + 1
+        state = _after_foreign(state, commit, log) if commit.data_changes else state
+        if commit.changes_definition and _remaps_columns(state, commit, log):
+            state = _after_change_of_all(state, next_version)
+        state = state.model_copy(update={"version": next_version})
     return History(state, tuple(applied))
 
 
@@ -116,6 +117,18 @@ def _after_foreign(state: TableState, commit: Commit, log: DeltaLog) -> TableSta
     if state.description and state.description.keeps_batches:
         state = _with_changed_batches(state, _batches_in(commit, log), version)
     return _after_change(state, commit.changed_partitions(log), version)
+
+
+def _remaps_columns(state: TableState, commit: Commit, log: DeltaLog) -> bool:
+    """Under column mapping, a drop or a rename changes what a column holds without touching any file."""
+    names = state.description.columns if state.description and commit.version else {}
+    try:
+        return bool(names) and (
+            DeltaLog(log.path, commit.version - 1).physical_names(names)
+            != DeltaLog(log.path, commit.version).physical_names(names)
+        )
+    except TableError:
+        return True  # Delta has cleaned the earlier version away.
 
 
 def _batches_in(commit: Commit, log: DeltaLog) -> set[str] | None:
@@ -170,6 +183,10 @@ def _with_batches(state: TableState, revise: Callable[[Batch], Batch], is_change
         consumed = {} if is_change and batches != writer.batches else writer.consumed
         writers[name] = writer.model_copy(update={"batches": batches, "consumed": consumed})
     return state.model_copy(update={"writers": writers})
+
+
+def _after_change_of_all(state: TableState, version: int) -> TableState:
+    return _after_change(_with_batches(state, lambda batch: _changed(batch, version)), {""}, version)
 
 
 def _after_change(state: TableState, partitions: Collection[str], version: int) -> TableState:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,11 +11,11 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from layoutflow.errors import DataError, TableError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_folder, value_text
+from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.model import locations
 from layoutflow.model.column_types import is_partition_type, type_name
 from layoutflow.stores.registry import storage_for
@@ -29,6 +29,7 @@ _PLAIN_FEATURES = {
     *("timestampNtz", "deletionVectors"),
 }
 _LAST_PLAIN_WRITER_VERSION = 4
+_TYPE_PARTS = ("elementType", "keyType", "valueType")
 _PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
@@ -145,6 +146,10 @@ class DeltaLog:
         metadata = self.fields[column]["metadata"] if self.has_column_mapping and column in self.fields else {}
         return str(metadata.get(_PHYSICAL_NAME, column))
 
+    def physical_names(self, columns: Collection[str]) -> set[tuple[str, str]]:
+        """Each of these columns and each field within them, by name and by physical name."""
+        return set(_name_pairs([self.fields[name] for name in columns if name in self.fields]))
+
     def partition_name(self, values: Mapping[str, str | None]) -> str:
         """The Hive folder name for these values. One that no folder could have starts with a question mark."""
         try:
@@ -195,7 +200,7 @@ class DeltaLog:
         """Reads one file's `_batch` column. Rows that a deletion vector hides are counted too."""
         name, counts = self.physical_name(BATCH_COLUMN), Counter[str | None]()
         with storage_for(self.location(path)).open(self.location(path)) as source:
-            parquet = pq.ParquetFile(source)
+            parquet = open_in_microseconds(source)
             if name not in parquet.schema_arrow.names:
                 counts[None] = parquet.metadata.num_rows
                 return +counts
@@ -203,6 +208,18 @@ class DeltaLog:
                 keys, numbers = pc.value_counts(rows[name]).flatten()
                 counts.update(dict(zip(keys.cast(pa.string()).to_pylist(), numbers.to_pylist(), strict=True)))
         return counts
+
+
+def _name_pairs(fields: Collection[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
+    for field in fields:
+        yield field["name"], field["metadata"].get(_PHYSICAL_NAME, field["name"])
+        yield from _name_pairs(_fields_within(field["type"]))
+
+
+def _fields_within(kind: Any) -> list[Mapping[str, Any]]:
+    if not isinstance(kind, dict):
+        return []
+    return [*kind.get("fields", ()), *(field for part in _TYPE_PARTS for field in _fields_within(kind.get(part)))]
 
 
 def _has_rule(field: Mapping[str, Any]) -> bool:
@@ -215,5 +232,5 @@ def _nested_rules(kind: Any) -> Iterator[bool]:
     if isinstance(kind, dict):
         yield False in (kind.get("containsNull"), kind.get("valueContainsNull"))
         yield from map(_has_rule, kind.get("fields", ()))
-        for part in ("elementType", "keyType", "valueType"):
+        for part in _TYPE_PARTS:
             yield from _nested_rules(kind.get(part))

@@ -18,6 +18,8 @@ from layoutflow.formats.delta.statistics import delta_statistics
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.snapshot import BatchFiles, JavaClass, Snapshot, TableFormat, first_data_file
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.parquet.survey import read_kinds
+from layoutflow.layout.parquet.table_schema import fits
 from layoutflow.sizes import GIB
 from layoutflow.stores.registry import storage_for
 
@@ -150,7 +152,14 @@ class DeltaSnapshot(Snapshot):
             self.takes_files(columns, self.log.partition_by)
             and self.can_rewrite(files)
             and not self.log.is_set("delta.enableChangeDataFeed")
+            and self._fit_schema(files)
         )
+
+    def _fit_schema(self, files: Collection[DataFile]) -> bool:
+        """Others may have rewritten our files, in a way that only Delta's reader takes rightly."""
+        assert self.log
+        stored = pa.schema(field for field in self.log.schema if field.name not in self.log.partition_by)
+        return all(fits(kind, stored) for kind in {kind for _, kind in read_kinds(self.path, list(files))})
 
     def require_writable(self, columns: Mapping[str, str], partition_by: Sequence[str], rebuild: bool) -> None:
         if not (self.log and self.log.has_column_mapping):

@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable
 
 from layoutflow.errors import cannot_compact
-from layoutflow.formats.parquet.journal import Journal
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.model import locations
 from layoutflow.model.rules import REJECTS_SUFFIX
@@ -51,11 +50,16 @@ def require_unbucketed(path: str, names: Iterable[str], not_bucketed: bool) -> N
             raise cannot_compact(path, reason, code="bucketed_table")
 
 
+def table_of_rejects(path: str) -> str | None:
+    """The table whose rejected rows are at `path`, if that is what they are."""
+    table = path.removesuffix(REJECTS_SUFFIX)
+    return table if table != path and storage_for(path).is_folder(locations.private_folder(table)) else None
+
+
 def _owner_above(path: str) -> str | None:
     storage, folder = storage_for(path), path
     for _ in range(_LEVELS_ABOVE):
-        table = folder.removesuffix(REJECTS_SUFFIX)
-        if table != folder and storage.is_folder(Journal(table).folder):
+        if table := table_of_rejects(folder):
             return f"it holds the rejected rows of {table}, whose reruns replace them file by file"
         folder = locations.parent(folder)
         if not folder.rpartition(":/")[2].strip("/"):  # Above the root, or the bucket.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from layoutflow.errors import ConflictError
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected
 from layoutflow.formats.parquet.compacted_names import returned_files
-from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed
+from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed, table_of_rejects
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.listing import list_parquet
 from layoutflow.formats.parquet.staging import JournalStaging
@@ -61,7 +61,7 @@ class ParquetSnapshot(Snapshot):
         if self.has_later_commit():
             raise ConflictError(f"{self.path} was written while it was being listed.", code="conflict")
         recorded = [file for file in self.files if is_selected(file.folder, wanted)] if self.exists else None
-        return replace(listing, recorded=recorded)
+        return replace(listing, recorded=recorded, is_rejects=not self.exists and bool(table_of_rejects(self.path)))
 
     def has_later_commit(self) -> bool:
         return self.journal.has_later_commit(self.state)

@@ -75,6 +75,12 @@ def read_footer(source: pa.NativeFile) -> bytes:
     return bytes(tail[-8 - length : -8] if length + 8 <= len(tail) else source.read_at(length, size - 8 - length))
 
 
+def without_arrow_types(footer: bytes) -> bytes:
+    """Hides the Arrow types that the writer noted, so that pyarrow goes by Parquet's own, as Spark does."""
+    # pyarrow has no option to ignore the key, and decoding a whole footer to drop it would be slow.
+    return footer.replace(ARROW_SCHEMA_KEY, ARROW_SCHEMA_KEY.lower())
+
+
 def parse_footer(footer: bytes) -> pq.FileMetaData:
     return pq.read_metadata(_as_file(footer))
 
@@ -83,9 +89,7 @@ def open_plain(source: pa.NativeFile, dictionary_columns: tuple[str, ...] = ()) 
     """Opens a file under the types of `Node.plain`, whatever its writer noted for Arrow."""
     footer = read_footer(source)
     head = head_of(footer)
-    # pyarrow has no option to ignore the key, and decoding a whole footer to drop it would be slow.
-    rest = footer[len(head.content) :].replace(ARROW_SCHEMA_KEY, ARROW_SCHEMA_KEY.lower())
-    metadata = parse_footer(head.plain.content + rest)
+    metadata = parse_footer(head.plain.content + without_arrow_types(footer[len(head.content) :]))
     present = [column.name for column in head.schema.children if column.name in dictionary_columns]
     return pq.ParquetFile(source, metadata=metadata, read_dictionary=present or None, page_checksum_verification=True)
 

@@ -7,14 +7,16 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layoutflow.errors import TableError
+from layoutflow.layout.parquet.footer import parse_footer, read_footer, without_arrow_types
 from layoutflow.stores.registry import storage_for
 
 _TRIAL_BATCH_ROWS = 8192
 
 
 def open_in_microseconds(source: pa.NativeFile) -> pq.ParquetFile:
-    """Reads INT96 as Spark does. In pyarrow's default unit, times outside 1678 to 2261 wrap around."""
-    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us")
+    """Reads a file's types as Spark does. In pyarrow's default unit, INT96 outside 1678 to 2261 wraps around."""
+    footer = parse_footer(without_arrow_types(read_footer(source)))
+    return pq.ParquetFile(source, metadata=footer, coerce_int96_timestamp_unit="us")
 
 
 def read_row_group(parquet: pq.ParquetFile, path: str, group: int, batch_rows: int) -> Iterator[pa.RecordBatch]:

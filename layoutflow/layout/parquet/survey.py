@@ -9,7 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from layoutflow.errors import TableError
+from layoutflow.errors import TableError, cannot_compact
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.parquet.arrow_view import arrow_view
 from layoutflow.layout.parquet.footer import (
@@ -66,7 +66,10 @@ def read_kinds(table_path: str, files: Sequence[DataFile]) -> list[tuple[DataFil
         with storage.open(f"{table_path}/{file.path}") as source:
             try:
                 rows, kind = _kind_of(source)
-            except (ValueError, LookupError, OSError, pa.ArrowNotImplementedError) as error:
+            except pa.ArrowNotImplementedError as error:
+                reason = f"{file.path} has a type or encoding that pyarrow lacks ({error})"
+                raise cannot_compact(table_path, reason, code="cannot_keep_schema") from None
+            except (ValueError, LookupError, OSError) as error:
                 if isinstance(error, OSError) and (error.errno or storage.is_store_failure(error)):
                     raise  # The store failed, not the file.
                 raise TableError(

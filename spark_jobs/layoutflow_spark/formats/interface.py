@@ -16,14 +16,14 @@ from layoutflow.plan.replacement import Replacement
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.metastore import Entry
 
-DELETED = "_layoutflow_deleted"
+DELETED, OUTDATED = "_layoutflow_deleted", "_layoutflow_outdated"
 
 
 class Upsert(NamedTuple):
     """The rows of a merge, one for each key."""
 
     rows: DataFrame
-    """They have `columns`, and a DELETED column that is true where the key is to be deleted."""
+    """With `columns`, DELETED where the key is to go, and OUTDATED where a key that is gone must stay gone."""
     columns: Mapping[str, str]
     keys: Sequence[str]
     order: Sequence[str]

@@ -122,6 +122,7 @@ def _spec(plan: CompactionPlan, rewrite: Rewrite, staging: Staging) -> WriteSpec
             compression=plan.layout.compression if own else rewrite.encoding.codec,
             template=rewrite.template,
             footer_keys=rewrite.footer_keys,
+            name_prefix=rewrite.name_prefix,
             bloom_filters=rewrite.encoding.bloom_filters,
             descending=frozenset(key.column for key in order if key.descending),
             nulls_last=frozenset(key.column for key in order if not key.nulls_first),

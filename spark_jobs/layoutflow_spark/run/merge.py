@@ -11,7 +11,7 @@ from layoutflow.plan.change import Change
 from layoutflow.plan.replacement import plan_replacement
 from layoutflow.results import Outcome, WriteSummary
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.formats.interface import DELETED
+from layoutflow_spark.formats.interface import DELETED, OUTDATED
 from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.run.merge_rows import MergeRows, merge_rows
 from layoutflow_spark.run.new_rows import spill_on_executors
@@ -45,7 +45,7 @@ def _in_scope(change: Change, table: Snapshot) -> list[DataFile]:
 def _write_all(engine: Engine, change: Change, staging: Staging, rows: MergeRows) -> tuple[int, WriteSummary]:
     """Writes a first load or a rebuild as planned files: this scope from its sources, and the others as stored."""
     target, columns = change.target, dict(rows.upsert.columns)
-    frame = rows.upsert.rows.where(~F.col(DELETED)).select(*map(column, columns))
+    frame = rows.upsert.rows.where(~F.col(DELETED) & ~F.col(OUTDATED)).select(*map(column, columns))
     if target.exists and len(target.state.writers) > 1:
         stored = spark_format(target).read_snapshot(engine.spark, target)
         others = stored.where(f"NOT coalesce({in_scope(change.table.scope, columns)}, false)")

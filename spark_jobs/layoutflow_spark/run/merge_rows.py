@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from layoutflow.errors import DataError, PipelineError
@@ -14,11 +14,11 @@ from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import NULL_VALUE, value_text
 from layoutflow.model import locations
-from layoutflow.model.column_types import parse_type, quote_name
+from layoutflow.model.column_types import parse_type
 from layoutflow.plan.change import Change
 from layoutflow.results import RowCounts
 from layoutflow.stores.registry import for_spark
-from layoutflow_spark.formats.interface import DELETED, Upsert
+from layoutflow_spark.formats.interface import DELETED, OUTDATED, Upsert
 from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
 from layoutflow_spark.run.new_rows import checked_row_counts
@@ -31,7 +31,7 @@ from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.partitioned import require_few_partitions
 from layoutflow_spark.write.spec import READ_WEIGHT
 
-_REASON, _TIED = "_layoutflow_reason", "_layoutflow_tied"
+_REASON, _TIED, _KEY = "_layoutflow_reason", "_layoutflow_tied", "_layoutflow_key"
 _MARKERS = "delete-markers"
 
 
@@ -90,7 +90,7 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
             raise _tie_error(change, latest, keys, latest_by)
         require_few_partitions(partition_count, change_spec(change, columns, staging.path))
         markers = _stored_markers(change)
-        latest = _without_outdated(latest, [path for _, path in markers], change, columns, keys, order)
+        latest = _with_outdated(latest, [path for _, path in markers], change, columns, keys, order)
         side_files += [(key, path) for key, path in markers if key in change.batches]
         yield MergeRows(
             Upsert(latest, columns, keys, order), checked_row_counts(inputs, represented, kept, kept), side_files
@@ -167,26 +167,29 @@ def _tie_error(change: Change, latest: DataFrame, keys: list[str], latest_by: li
 
 
 def _stored_markers(change: Change) -> list[tuple[str, str]]:
-    """Each file of deleted keys, with its batch. A merge only upserts, so they stay until a rebuild."""
+    """Each file of deleted keys, with its batch. It stays until a rebuild, or until someone undoes its deletes."""
     batches = {} if change.replaces_all else change.previous.batches
-    return [(key, path) for key, batch in batches.items() for path in batch.side_files if f"/{_MARKERS}/" in path]
+    return [
+        (key, path)
+        for key, batch in batches.items()
+        for path in batch.side_files
+        if f"/{_MARKERS}/" in path and not batch.is_lost
+    ]
 
 
-def _without_outdated(
+def _with_outdated(
     latest: DataFrame, paths: list[str], change: Change, columns: Mapping[str, str], keys: list[str], order: list[str]
 ) -> DataFrame:
-    """Drops changes that are older than their key's delete marker, which would otherwise bring the key back."""
+    """Marks the changes that are older than their key's delete marker, and so must not bring the key back."""
     if not paths:
-        return latest
+        return latest.withColumn(OUTDATED, F.lit(False))
     warehouse = locations.parent(change.target.path)
     markers = parquet_frame(
         latest.sparkSession,
         [f"{warehouse}/{path}" for path in paths],
         {name: columns[name] for name in [*keys, *order]},
     )
-
-    def of(side: str, names: list[str]) -> Column:
-        return F.struct(*(F.col(f"{side}.{quote_name(name)}") for name in names))
-
-    is_later = (of("marker", keys) == of("row", keys)) & (of("marker", order) > of("row", order))
-    return latest.alias("row").join(markers.alias("marker"), is_later, "anti")
+    key, place = (F.struct(*map(column, names)) for names in (keys, order))
+    deletions = markers.groupBy(key.alias(_KEY)).agg(F.max(place).alias(OUTDATED))
+    marked = latest.join(deletions, key == F.col(_KEY), "left").drop(_KEY)
+    return marked.withColumn(OUTDATED, F.coalesce(F.col(OUTDATED) > place, F.lit(False)))

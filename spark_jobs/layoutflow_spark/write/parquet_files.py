@@ -47,7 +47,7 @@ class PlannedFile(NamedTuple):
 
     def path(self, unique: str, spec: WriteSpec) -> str:
         name = file_name(self.number, unique, self.slot if spec.buckets else None, spec.style.compression)
-        return f"{self.folder}/{name}".lstrip("/")
+        return f"{self.folder}/{spec.style.name_prefix}{name}".lstrip("/")
 
 
 class StagedFile(NamedTuple):

@@ -29,6 +29,7 @@ class FileStyle:
     footer_keys: tuple[tuple[bytes, bytes], ...] = ()
     bloom_filters: frozenset[tuple[str, ...]] = frozenset()
     """The paths of the columns that get a Bloom filter."""
+    name_prefix: str = ""
     descending: frozenset[str] = frozenset()
     nulls_last: frozenset[str] = frozenset()
 

@@ -22,7 +22,7 @@ from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.delta.statements import delta_errors, table_name
 from layoutflow_spark.formats.delta.writer import write_staged_rows
-from layoutflow_spark.formats.interface import DELETED, SparkFormat, Upsert
+from layoutflow_spark.formats.interface import DELETED, OUTDATED, SparkFormat, Upsert
 from layoutflow_spark.formats.metastore import Entry
 from layoutflow_spark.sql_text import column, in_partitions, in_scope, is_one_of
 
@@ -83,7 +83,7 @@ class DeltaFormat(SparkFormat):
                 engine.spark  # noqa: B018  This puts the settings in force.
                 writer = upsert.rows.alias("arriving").mergeInto(name, condition)
                 writer = writer.whenMatched(is_newer & is_deleted).delete().whenMatched(is_newer).update(values_of_row)
-                writer.whenNotMatched(~is_deleted).insert(values_of_row).merge()
+                writer.whenNotMatched(~is_deleted & ~F.col(f"arriving.{OUTDATED}")).insert(values_of_row).merge()
 
         if added := schema_changes(target.log, target.written_columns, upsert.columns).added:
             self._run(engine, target, f"ALTER TABLE {name} ADD COLUMNS ({to_ddl({key: kinds[key] for key in added})})")

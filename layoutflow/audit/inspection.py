@@ -33,6 +33,7 @@ def expectation_for(
         limits,
         least_partition_bytes=snapshot.least_partition_bytes,
         sizes_block=description is None or (description.has_planned_sizes and snapshot.has_plain_files),
+        can_split=snapshot.can_rewrite(snapshot.files),
     )
 
 

@@ -43,6 +43,8 @@ class Expectation:
     """The partition size that the table's format advises. None: half the target file size."""
     sizes_block: bool = True
     """Whether small and oversized files fail the audit, or only warn."""
+    can_split: bool = True
+    """Whether a compaction could split an oversized file. If not, one only warns."""
     previous_file_count: int | None = None
 
 
@@ -216,17 +218,10 @@ def _sizes(listing: Listing, expected: Expectation) -> Findings:
     if large:
         limit = OVERSIZED * target.bytes
         message = f"{len(large):,} partition(s) have a file over {format_size(limit)}."
-        found.append(
-            finding(
-                "oversized_files",
-                message,
-                max(large.values()),
-                limit,
-                _compaction_advice(listing),
-                _worst(large, format_size),
-            )
-        )
-    yield from (item.model_copy(update={"blocking": expected.sizes_block}) for item in found)
+        remedy = _compaction_advice(listing) if expected.can_split else "Have the table's own job write smaller files."
+        oversized = finding("oversized_files", message, max(large.values()), limit, remedy, _worst(large, format_size))
+        found.append(oversized.model_copy(update={"blocking": expected.can_split}))
+    yield from (item.model_copy(update={"blocking": item.blocking and expected.sizes_block}) for item in found)
 
 
 def _buckets(

@@ -112,20 +112,27 @@ def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> Compa
     candidates, listed = table.files_to_compact()
     files = [file for file in candidates if not layout.buckets and is_selected(file.folder, scope)]
     target = FileTarget(layout.target_file_size, layout.max_rows_per_file)
-    broken = {name: files for name, files in by_folder(files).items() if target.is_broken_by(files)}
+
+    def is_picked(file: DataFile) -> bool:
+        return target.is_small(file) or target.is_oversized(file)
+
+    broken = _broken_partitions(files, target)
+    picks = [file for files in broken.values() for file in files if is_picked(file)]
+    if not (layout.zorder_by or layout.cluster_by or table.can_rewrite(picks)):
+        # The format's own compaction splits no file.
+        broken = _broken_partitions([file for file in files if not target.is_oversized(file)], target)
     if not broken:
         raise NothingToDo("no partition needs compaction", table.state.version, exists=True)
     table.require_replaceable([file for files in broken.values() for file in files], step.not_bucketed)
-    picked = {
-        name: sorted(
-            (file for file in files if target.is_small(file) or target.is_oversized(file)), key=lambda file: file.path
-        )
-        for name, files in sorted(broken.items())
-    }
+    picked = {name: sorted(filter(is_picked, broken[name]), key=lambda file: file.path) for name in sorted(broken)}
     originals = {file.path: listed[file.path] for files in picked.values() for file in files if listed}
     kept = (set(files).difference(picked[name]) for name, files in broken.items())
     first_kept = [min(files, key=lambda file: file.path) for files in kept if files]
     return CompactionPlan(table, layout, picked, originals, first_kept)
+
+
+def _broken_partitions(files: Sequence[DataFile], target: FileTarget) -> dict[str, list[DataFile]]:
+    return {name: files for name, files in by_folder(files).items() if target.is_broken_by(files)}
 
 
 def _layout_to_keep(table: Snapshot, step: Compaction) -> Layout:

@@ -3,13 +3,15 @@
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import cache, reduce
+from operator import and_
 
 import pyarrow as pa
 from pyarrow import fs
 
-from layoutflow.model.locations import as_uri, parent
+from layoutflow.model.locations import as_uri, name, parent
 from layoutflow.stores.storage import FileInfo, TableStorage
 from layoutflow.stores.store import Store
 
@@ -44,6 +46,27 @@ class LocalStorage(TableStorage):
         with suppress(FileNotFoundError, NotADirectoryError):
             return os.listdir(folder)
         return []
+
+    def linked_pair(self, paths: Iterable[str]) -> tuple[str, str] | None:
+        real_folder, seen = cache(os.path.realpath), dict[str, str]()
+        for path in paths:
+            real = os.path.realpath(path) if os.path.islink(path) else f"{real_folder(parent(path))}/{name(path)}"
+            if seen.setdefault(real, path) != path:
+                return seen[real], path
+        return None
+
+    def copy_permissions(self, originals: Sequence[str], replacements: Sequence[str]) -> None:
+        found = list(map(os.stat, originals))
+        for path in replacements:
+            mode = reduce(and_, (status.st_mode for status in found), 0o777)
+            # Only root may give a file away, and only a member may give it to a group.
+            for owner, group in ((found[0].st_uid, -1), (-1, found[0].st_gid)):
+                with suppress(OSError):
+                    os.chown(path, owner, group)
+            if {status.st_gid for status in found} != {os.stat(path).st_gid}:
+                mode &= 0o707 | (mode & 0o007) << 3  # Another group gets no more than everyone has.
+            with suppress(OSError):  # Some mounts have one mode for all files.
+                os.chmod(path, mode)
 
     def write(self, path: str, content: bytes) -> None:
         self._place(path, content, os.replace)

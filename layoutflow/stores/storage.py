@@ -80,6 +80,10 @@ class Storage:
         selector = fs.FileSelector(self.inner(folder), allow_not_found=True)
         return [found.base_name for found in self.filesystem.get_file_info(selector)]
 
+    def linked_pair(self, paths: Iterable[str]) -> tuple[str, str] | None:
+        """Returns two of these paths that a link makes one file, on a store that has links."""
+        return None
+
     def each(self, action: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
         """Applies `action` to all items, in order, with requests overlapped where that pays."""
         if self.requests_in_flight == 1 or len(items) < 2:
@@ -128,6 +132,9 @@ class TableStorage(Storage):
 
     def delete_folder(self, folder: str) -> None:
         raise NotImplementedError
+
+    def copy_permissions(self, originals: Sequence[str], replacements: Sequence[str]) -> None:
+        """Opens the replacements to just those who may use all the originals, on a store whose files say so."""
 
     def make_folder(self, folder: str) -> None:
         """Creates `folder` and its parents, on a store that has folders."""

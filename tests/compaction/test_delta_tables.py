@@ -4,10 +4,11 @@ import datetime as dt
 import json
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from deltalake import DeltaTable, Field, write_deltalake
+from deltalake import BloomFilterProperties, ColumnProperties, DeltaTable, Field, WriterProperties, write_deltalake
 from deltalake.transaction import AddAction
 
 from layoutflow.model.pipeline import Compaction
@@ -180,3 +181,18 @@ def test_the_log_gets_bounds_for_decimals_struct_fields_and_long_texts(lake):
     assert [action[end]["wide"] for end in ("min", "max")] == [Decimal("-0.10"), Decimal("19.99")]
     assert [action[end]["at"]["city"] for end in ("min", "max")] == ["a", "b"]
     assert "a" * 64 == action["min"]["text"] < "b" * 100 < action["max"]["text"] < "c"
+
+
+@pytest.mark.jvm
+@pytest.mark.platform
+def test_optimize_keeps_the_codec_and_bloom_filter_and_an_oversized_file_only_warns(lake, spark):
+    bloom = {"id": ColumnProperties(bloom_filter_properties=BloomFilterProperties(True, ndv=10))}
+    for keys in ([1], [2], np.random.default_rng(0).integers(1 << 60, size=30_000)):
+        properties = WriterProperties(compression="ZSTD", column_properties=bloom)
+        append(lake.table, {"id": keys, "at": [MOMENT] * len(keys)}, partition_by=["at"], writer_properties=properties)
+    assert lake.run()["tidy"].write.removed_files == 2
+    (new,) = (file for file in lake.files("t") if pq.read_metadata(file).num_rows == 2)
+    assert pq.read_metadata(new).row_group(0).column(0).compression == "ZSTD"
+    assert with_bloom_filters([new]) == {"id"}
+    assert lake.run()["tidy"].outcome == "unchanged"
+    assert [(found.code, found.blocking) for found in lake.events[-1].audit.findings] == [("oversized_files", False)]

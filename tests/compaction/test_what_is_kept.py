@@ -242,3 +242,21 @@ def test_a_type_that_only_polars_has_is_audited_and_left_alone(lake):
     result = audit_table(lake.table)
     assert (result.row_count, [found.code for found in result.findings]) == (2, ["small_files"])
     lake.assert_refused("a type or encoding that pyarrow lacks")
+
+
+def test_no_one_gains_access_to_rows(lake):
+    for number, mode in enumerate((0o664, 0o640)):
+        lake.put(f"{number}.parquet", {"id": [number]}).chmod(mode)
+    assert lake.compacted().stat().st_mode & 0o777 == 0o640
+
+
+def test_encodings_that_keep_a_table_small_are_kept(lake):
+    encodings = {"id": "DELTA_BINARY_PACKED", "text": "DELTA_BYTE_ARRAY", "x": "BYTE_STREAM_SPLIT"}
+    for start in (0, 5000):
+        keys = range(start, start + 5000)
+        rows = {"id": keys, "text": [f"user-{key:09d}" for key in keys], "x": list(map(float, keys))}
+        lake.put(f"{start}.parquet", rows, use_dictionary=False, column_encoding=encodings)
+    before = as_duckdb_sees(lake.files("t"))
+    group = pq.read_metadata(file := lake.compacted()).row_group(0)
+    assert all(name in group.column(at).encodings for at, name in enumerate(encodings.values()))
+    assert as_duckdb_sees([file]) == before

@@ -1,6 +1,7 @@
 """What one file cannot hold exactly is refused, by a dry run too, and stays as it is."""
 
 import datetime as dt
+import hashlib
 import json
 
 import pandas as pd
@@ -177,3 +178,20 @@ def test_our_own_rejects_are_refused(project):
     assert audit_table(path).findings == (), "so nothing advises it"
     with pytest.raises(TableError, match="holds the rejected rows of"):
         plan_compaction(path, Compaction(path=path))
+
+
+@pytest.mark.parametrize("target", ["d=1", "d=1/0.parquet"])
+def test_a_link_within_the_table_is_refused(lake, target):
+    for number in range(2):
+        lake.put(f"d=1/{number}.parquet", {"id": [number]})
+    (lake.table / "latest").symlink_to(target)
+    lake.assert_refused("a link makes")
+
+
+def test_a_dictionary_larger_than_the_target_is_not_repeated_in_thousands_of_files(lake):
+    names = [hashlib.sha256(bytes(str(number), "ascii")).hexdigest() for number in range(4000)]
+    lake.put("0.parquet", {"name": pa.array(names).dictionary_encode()})
+    before = lake.contents()
+    with pytest.raises(TableError, match="would grow over 20 times"):
+        lake.run()
+    assert lake.contents() == before

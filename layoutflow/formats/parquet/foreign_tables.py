@@ -33,6 +33,9 @@ def list_foreign(path: str) -> dict[str, FileInfo]:
     listed = {name: file for name, file in found.items() if not locations.is_hidden(name)}
     if not listed:
         raise cannot_compact(path, "it has no data files; check the path", code="not_a_table")
+    if pair := storage_for(path).linked_pair(file.path for file in listed.values()):
+        reason = f"a link makes {' and '.join(pair)} one file. Move the link out of the table"
+        raise cannot_compact(path, reason, code="not_a_table")
     return listed
 
 

@@ -26,6 +26,13 @@ from layoutflow.stores.registry import storage_for
 
 # pyarrow calls Hadoop's framed LZ4 UNKNOWN, and cannot write it. Every reader of that codec reads Snappy.
 _CODECS = {"UNCOMPRESSED": "none", "LZ4_RAW": "lz4", "UNKNOWN": "snappy"}
+PACKINGS = {
+    "DELTA_BINARY_PACKED": ("INT32", "INT64"),
+    "DELTA_LENGTH_BYTE_ARRAY": ("BYTE_ARRAY",),
+    "DELTA_BYTE_ARRAY": ("BYTE_ARRAY",),
+    "BYTE_STREAM_SPLIT": ("FLOAT", "DOUBLE"),
+}
+"""The encodings that a writer uses only when asked, with their physical types. They can make a column far smaller."""
 
 
 class SortKey(NamedTuple):
@@ -46,6 +53,8 @@ class FileKind:
     order: tuple[SortKey, ...]
     bloom_filters: frozenset[int]
     """The positions of the columns that have one."""
+    packings: frozenset[tuple[int, str]]
+    """The position and encoding of each column that has one of PACKINGS."""
     categories: frozenset[tuple[str, bytes]]
     """The column and value of each category that Arrow numbers with fewer than 32 bits."""
 
@@ -94,12 +103,19 @@ def _kind_of(source: pa.NativeFile) -> tuple[int, FileKind]:
         SortKey(footer.schema.column(key.column_index).path, key.descending, key.nulls_first)
         for key in (groups[0].sorting_columns or () if groups else ())
     )
-    bloom_filters = frozenset(
-        at for group in groups for at in range(group.num_columns) if group.column(at).bloom_filter_offset
+    chunks = [(at, group.column(at)) for group in groups for at in range(group.num_columns)]
+    bloom_filters = frozenset(at for at, chunk in chunks if chunk.bloom_filter_offset)
+    packings = frozenset(
+        (at, name)
+        for at, chunk in chunks[: footer.num_columns]
+        if not chunk.has_dictionary_page
+        for name in PACKINGS.keys() & chunk.encodings
     )
     narrow = _narrow_categoricals(arrow_view(head, keys))
     categories = _categories(source, tuple(narrow)) if narrow else frozenset()
-    kind = FileKind(head, tuple(keys.items()), footer.created_by or "", codec, order, bloom_filters, categories)
+    kind = FileKind(
+        head, tuple(keys.items()), footer.created_by or "", codec, order, bloom_filters, packings, categories
+    )
     return footer.num_rows, kind
 
 
@@ -136,18 +152,26 @@ class Encoding:
     order: tuple[SortKey, ...]
     bloom_filters: frozenset[tuple[str, ...]]
     """The paths of the columns that have one in any file."""
+    packings: frozenset[tuple[tuple[str, ...], str]] = frozenset()
+    """The path and encoding of each column that has the same one of PACKINGS in all files."""
 
     @classmethod
     def of(cls, kinds: Kinds) -> "Encoding":
         codec = Counter(kind.codec for kind in kinds if kind.codec).most_common(1) or [("SNAPPY", 0)]
         orders = {kind.order for kind in kinds if kind.codec}
         filtered = {(kind.head, kind.bloom_filters) for kind in kinds}
+        packed = [
+            frozenset((paths[at], name) for at, name in packings)
+            for head, packings in {(kind.head, kind.packings) for kind in kinds if kind.codec}
+            for paths in [[path for path, _ in head.schema.leaves()]]
+        ]
         return cls(
             _CODECS.get(codec[0][0], codec[0][0].lower()),
             orders.pop() if len(orders) == 1 else (),
             frozenset(
                 path for head, places in filtered for at, (path, _) in enumerate(head.schema.leaves()) if at in places
             ),
+            frozenset.intersection(*packed) if packed else frozenset(),
         )
 
 

@@ -4,14 +4,15 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from math import inf
 from typing import TypeVar
 
-from layoutflow.errors import ConflictError, TableError
+from layoutflow.errors import ConflictError, TableError, cannot_compact
 from layoutflow.formats.fingerprints import fingerprints
 from layoutflow.formats.records import Record
 from layoutflow.formats.registry import open_table
-from layoutflow.formats.staging import Staging
-from layoutflow.layout.data_file import DataFile
+from layoutflow.formats.staging import Staging, staged_path
+from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.plan.compaction import CompactionPlan
 from layoutflow.plan.rewrites import Rewrite
@@ -23,12 +24,14 @@ from layoutflow_spark.read.scans import TableScan
 from layoutflow_spark.read.sources.splitting import OPENING_COST_BYTES
 from layoutflow_spark.tasks import Workers
 from layoutflow_spark.write.for_table import spec_for
-from layoutflow_spark.write.layout_write import LayoutWrite
+from layoutflow_spark.write.layout_write import LayoutWrite, TooManyFilesError
 from layoutflow_spark.write.observed_order import observed_order
 from layoutflow_spark.write.parquet_files import StagedFile, write_empty_files
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
 from layoutflow_spark.write.spill import Spill, spill_scan
 
+MOST_GROWTH = 20
+"""How many times the files that the old bytes would fill a compaction may write."""
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -40,6 +43,12 @@ def compact(engine: Engine, plan: CompactionPlan) -> Outcome:
         raise ConflictError(f"Another job removed a file of {plan.table.path}.", code="conflict") from error
     except ConflictError:
         raise
+    except TooManyFilesError:
+        reason = (
+            f"it would grow over {MOST_GROWTH} times, as when each new file must repeat a categorical's whole "
+            "dictionary. Raise the target file size"
+        )
+        raise cannot_compact(plan.table.path, reason, code="layout_limit") from None
     except Exception:
         # A file that its owner rewrites under us can fail in any way.
         _require_unchanged(plan)
@@ -56,6 +65,7 @@ def _compact(engine: Engine, plan: CompactionPlan) -> Outcome:
     with table.staging() as staging:
         results = [_write(engine, plan, rewrite, staging) for rewrite in rewrites]
         staged = [done for files, _ in results for done in files]
+        _copy_permissions(plan, staging, [done.file for done in staged])
         _require_unchanged(plan)
         record = Record(
             staging=staging.name,
@@ -112,16 +122,21 @@ def _write(
 def _spec(plan: CompactionPlan, rewrite: Rewrite, staging: Staging) -> WriteSpec:
     table, own, order = plan.table, plan.table.state.description, rewrite.encoding.order
     declared = spec_for(plan.layout, {}, staging.path, table, own)
+
+    def in_targets(file: DataFile) -> float:
+        return file.bytes / plan.layout.target_file_size + file.rows / (plan.layout.max_rows_per_file or inf)
+
     spec = replace(
         declared,
         schema=rewrite.schema,
         partition_limit=len(plan.partitions),
-        file_limit=max(10 * declared.file_limit, 2 * len(plan.partitions)),
+        file_limit=MOST_GROWTH * (len(plan.partitions) + round(sum(map(in_targets, rewrite.files)))),
         row_order=tuple(key.column for key in order),
         style=FileStyle(
             compression=plan.layout.compression if own else rewrite.encoding.codec,
             template=rewrite.template,
             footer_keys=rewrite.footer_keys,
+            packings=rewrite.encoding.packings,
             name_prefix=rewrite.name_prefix,
             bloom_filters=rewrite.encoding.bloom_filters,
             descending=frozenset(key.column for key in order if key.descending),
@@ -132,6 +147,14 @@ def _spec(plan: CompactionPlan, rewrite: Rewrite, staging: Staging) -> WriteSpec
     if own or order:
         return spec
     return replace(spec, row_order=observed_order(table.path, rewrite.files, rewrite.sortable_columns, spec))
+
+
+def _copy_permissions(plan: CompactionPlan, staging: Staging, new_files: Sequence[DataFile]) -> None:
+    for folder, files in by_folder(new_files).items():
+        staging.storage.copy_permissions(
+            [f"{plan.table.path}/{file.path}" for file in plan.partitions[folder]],
+            [staged_path(plan.table.path, staging.name, file.path) for file in files],
+        )
 
 
 def _require_unchanged(plan: CompactionPlan) -> None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.layout.parquet.footer import FooterReplacingSink
+from layoutflow.layout.parquet.survey import PACKINGS
 from layoutflow.sizes import MIB
 from layoutflow_spark.write.spec import WriteSpec
 
@@ -38,6 +39,7 @@ class _Column(NamedTuple):
     has_order: bool = True
     """Whether the writer's minimum and maximum are those of the type that the footer states."""
     has_bloom_filter: bool = False
+    packing: str | None = None
 
 
 def encode(sink: pa.NativeFile, batches: Iterable[pa.RecordBatch], spec: WriteSpec) -> None:
@@ -80,12 +82,18 @@ def _open_writer(
     unique = _unique_columns(first) if first is not None else set()
     # Parquet's min and max leave NaN out, so Spark, to which NaN is the greatest value, would skip such rows.
     without_nan = set(schema.names) - spec.columns_with_nan
+    packed = {
+        column.path: column.packing
+        for column in columns
+        if column.physical_type in PACKINGS.get(column.packing or "", ())
+    }
     return pq.ParquetWriter(
         sink,
         schema,
         compression=style.compression,
         data_page_version="1.0",
-        use_dictionary=[path for path in paths if path not in unique],
+        use_dictionary=[path for path in paths if path not in unique and path not in packed],
+        column_encoding=packed or None,
         write_statistics=[
             column.path
             for column in columns
@@ -117,10 +125,12 @@ def _columns(spec: WriteSpec) -> list[_Column]:
     style, written = spec.style, _written_columns(spec.file_schema)
     if style.template is None:
         filtered = set(map(".".join, style.bloom_filters))
-        columns = [_Column(path, physical, True, path in filtered) for path, physical in written]
+        packings = {".".join(path): name for path, name in style.packings}
+        columns = [_Column(path, physical, True, path in filtered, packings.get(path)) for path, physical in written]
     else:
+        by_path = dict(style.packings)
         columns = [
-            _Column(path, physical, leaf.sorts_as_plain, stated in style.bloom_filters)
+            _Column(path, physical, leaf.sorts_as_plain, stated in style.bloom_filters, by_path.get(stated))
             for (path, physical), (stated, leaf) in zip(written, style.template.head.schema.leaves(), strict=True)
         ]
     # Spark can give a boolean a bloom filter, which pyarrow refuses.

@@ -77,6 +77,10 @@ class _Group:
         return self.file(0, start, start + count)
 
 
+class TooManyFilesError(DataError):
+    """A plan has more files than its spec allows."""
+
+
 class LayoutWrite:
     """Plans the files of a spill when it is made. `write` then stages them."""
 
@@ -89,12 +93,7 @@ class LayoutWrite:
         self._estimate()
         self._planned = [file for group in self._groups for file in group.files()]
         self._recut: set[GroupKey] = set()
-        if len(self._planned) > spec.file_limit:
-            raise DataError(
-                f"The layout gives {len(self._planned):,} files, and the limit is {spec.file_limit:,}. Use fewer "
-                "partitions or buckets, or larger files. If you do want them, raise layout.file_limit.",
-                code="layout_limit",
-            )
+        self._require_few_files(len(self._planned))
 
     def write(self) -> list[StagedFile]:
         staged: dict[GroupKey, list[StagedFile]] = {}
@@ -110,6 +109,7 @@ class LayoutWrite:
             if not groups:
                 break
             planned = [file for group in groups for file in group.files()]
+            self._require_few_files(len(planned))
         return [done for files in staged.values() for done in files]
 
     def forecast(self) -> list[DataFile]:
@@ -132,6 +132,14 @@ class LayoutWrite:
             recut_partitions=len(self._recut),
             largest=tuple((folder, len(folders[folder]), round(sum(folders[folder]))) for folder in largest),
         )
+
+    def _require_few_files(self, count: int) -> None:
+        if count > self._spec.file_limit:
+            raise TooManyFilesError(
+                f"The layout gives {count:,} files, and the limit is {self._spec.file_limit:,}. Use fewer "
+                "partitions or buckets, or larger files. If you do want them, raise layout.file_limit.",
+                code="layout_limit",
+            )
 
     def _ordered(self, spill: Spill) -> list[_Group]:
         if not self._spec.row_order:

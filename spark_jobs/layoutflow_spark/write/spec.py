@@ -29,6 +29,8 @@ class FileStyle:
     footer_keys: tuple[tuple[bytes, bytes], ...] = ()
     bloom_filters: frozenset[tuple[str, ...]] = frozenset()
     """The paths of the columns that get a Bloom filter."""
+    packings: frozenset[tuple[tuple[str, ...], str]] = frozenset()
+    """The path and encoding of the columns that get one in place of a dictionary."""
     name_prefix: str = ""
     descending: frozenset[str] = frozenset()
     nulls_last: frozenset[str] = frozenset()

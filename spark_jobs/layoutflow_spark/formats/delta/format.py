@@ -12,7 +12,9 @@ from layoutflow.formats.records import Record, TableState
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.hive_paths import partition_values, value_text
+from layoutflow.layout.parquet.survey import Encoding, read_kinds
 from layoutflow.layout.planner import SMALL
+from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name, to_ddl
 from layoutflow.model.layout import Layout
 from layoutflow.plan.change import Change
@@ -25,6 +27,8 @@ from layoutflow_spark.formats.delta.writer import write_staged_rows
 from layoutflow_spark.formats.interface import DELETED, OUTDATED, SparkFormat, Upsert
 from layoutflow_spark.formats.metastore import Entry
 from layoutflow_spark.sql_text import column, in_partitions, in_scope, is_one_of
+
+_SPARKS_CODECS = {"none": "none", "snappy": "snappy", "gzip": "gzip", "zstd": "zstd", "lz4": "lz4_raw"}
 
 
 class DeltaFormat(SparkFormat):
@@ -101,7 +105,7 @@ class DeltaFormat(SparkFormat):
             "spark.databricks.delta.optimize.minFileSize": str(int(SMALL * layout.target_file_size)),
             "spark.sql.parquet.compression.codec": layout.compression,
         }
-        with engine.sql_settings(settings):
+        with engine.sql_settings(settings | _encoding_settings(snapshot, folders)):
             self._run(engine, snapshot, statement)
 
     def cluster(self, engine: Engine, snapshot: Snapshot, columns: Sequence[str]) -> None:
@@ -114,3 +118,13 @@ class DeltaFormat(SparkFormat):
     def _run(self, engine: Engine, snapshot: Snapshot, statement: str) -> None:
         with delta_errors(snapshot.path):
             engine.spark.sql(statement).collect()
+
+
+def _encoding_settings(snapshot: DeltaSnapshot, folders: Collection[str]) -> dict[str, str]:
+    """Has Spark's writer keep the files' bloom filters and, in another job's table, their codec."""
+    files = [file for file in snapshot.files if file.folder in folders and not locations.scheme_of(file.path)]
+    encoding = Encoding.of({kind: file.path for file, kind in read_kinds(snapshot.path, files)})
+    settings = {f"parquet.bloom.filter.enabled#{'.'.join(path)}": "true" for path in encoding.bloom_filters}
+    if snapshot.state.description is None and encoding.codec in _SPARKS_CODECS:
+        settings["spark.sql.parquet.compression.codec"] = _SPARKS_CODECS[encoding.codec]
+    return settings | {"parquet.bloom.filter.adaptive.enabled": "true"}

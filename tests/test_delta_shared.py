@@ -211,6 +211,17 @@ def test_a_day_that_was_undone_loads_again(project, mode, loss):
 
 
 @pytest.mark.jvm
+def test_a_table_downstream_keeps_the_days_that_a_removed_log_lost_until_they_are_back(project, spark):
+    table = Shared(project, "append", "\n      by_batch: {input: t, mode: append}", spark)
+    table.load(SECOND, [(3, "a", 30)])
+    shutil.rmtree(table.path / "_delta_log")
+    for day in (FIRST, SECOND):
+        project.run(day)
+        assert project.rows("by_batch", "id") == [(1,), (2,), (3,)]
+    assert project.rows("t", "id") == [(1,), (2,), (3,)]
+
+
+@pytest.mark.jvm
 def test_sparks_restore_is_followed_downstream_and_undoing_a_delete_loses_no_day(project, spark):
     table = Shared(project, "append", "\n      by_batch: {input: t, mode: append}", spark)
     table.load(SECOND, [(3, "a", 30)])

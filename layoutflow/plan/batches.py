@@ -75,7 +75,8 @@ def _changed_upstream(change: Change, main: TableInput) -> dict[str, str]:
     }
     # An input that was made afresh may lack a batch, or hold its rows under another day.
     if change.replaces_all or change.table.mode == "append":
-        _require_held(change, offered)
+        # A batch that was lost with the input's log is expected back, and this table keeps its rows meanwhile.
+        _require_held(change, {*offered, *(() if change.replaces_all else main.state.lost_batches)})
     return {
         key: fingerprint
         for key, fingerprint in offered.items()

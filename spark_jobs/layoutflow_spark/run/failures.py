@@ -29,7 +29,9 @@ def describe_failure(error: Exception) -> Failure:
 
 def _python_error(error: Exception) -> LayoutflowError:
     where = traceback.extract_tb(error.__traceback__)[-1]
-    message = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]} ({where.filename}:{where.lineno})"
+    # The user's modules come in an archive whose folder is gone when this is read.
+    file = where.filename.rpartition(".zip/")[2]
+    message = f"{type(error).__name__}: {str(error)[:_LONGEST_MESSAGE]} ({file}:{where.lineno})"
     if isinstance(error, _MISTAKES):
         return LayoutflowError(message, code="python_bug")
     return TransientError(message, code="python_failed")

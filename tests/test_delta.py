@@ -83,6 +83,21 @@ def test_both_columns_can_skip_files(project, key):
     assert project.run()["t"].outcome == "unchanged"
 
 
+@pytest.mark.platform
+def test_a_table_changes_between_clustering_and_partitions(project, spark):
+    layouts = [(["x"], []), ([], ["y"]), ([], ["y"]), ([], ["x"]), (["y"], []), (["y"], []), ([], [])]
+    for partitions, clusters in layouts:
+        project.deliver("in.parquet", {"x": [1, 2], "y": [3, 4]})
+        project.declare(f"""
+            sources: {{raw: {{path: in.parquet, format: parquet}}}}
+            tables: {{t: {{input: raw, format: delta, layout: {{partition_by: {partitions}, cluster_by: {clusters}}}}}}}
+        """).run()
+        name = f"delta.`{project.warehouse / 't'}`"
+        detail = spark.sql(f"DESCRIBE DETAIL {name}").first()
+        assert (detail.partitionColumns, detail.clusteringColumns) == (partitions, clusters)
+        assert sorted(map(tuple, spark.table(name).select("x", "y").collect())) == [(1, 3), (2, 4)]
+
+
 def test_a_foreign_table_is_compacted_as_no_change_of_data_and_read_as_a_source(project):
     table = project.warehouse / "theirs"
     for number in range(3):

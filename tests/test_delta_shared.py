@@ -174,6 +174,20 @@ def test_tables_downstream_follow_a_column_that_is_dropped_and_added_again(proje
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
+def test_their_clustering_outlives_a_replacement_and_a_change_of_columns(project, spark):
+    project.declare("sources: {raw: {path: in.parquet, format: parquet}}\ntables: {t: {input: raw, format: delta}}")
+    name = f"delta.`{project.warehouse / 't'}`"
+    for number, rows in enumerate([{"id": [1], "v": [1]}, {"id": [2], "v": [2]}, {"id": [3], "w": ["x"]}]):
+        project.deliver("in.parquet", rows)
+        project.run()
+        if number == 0:
+            spark.sql(f"ALTER TABLE {name} CLUSTER BY (id)")
+        assert spark.sql(f"DESCRIBE DETAIL {name}").first().clusteringColumns == ["id"]
+        assert [row.id for row in spark.table(name).collect()] == rows["id"]
+
+
+@pytest.mark.jvm
 def test_a_delete_only_merge_under_deletion_vectors_reaches_downstream(project, spark):
     table = Shared(project, "merge", DOWNSTREAM, spark)
     table.load(SECOND, [(3, "a", 30)])

@@ -75,7 +75,7 @@ class Change:
         keys = sorted(self.batches)
         if self.stamps_batches:
             batches = f"batch {keys[0]}" if len(keys) == 1 else f"{len(keys):,} batches"
-            return f"{'rebuild from' if self.replaces_all else self.table.mode} {batches}"
+            return f"{'rebuild from' if self.rebuild else self.table.mode} {batches}"
         return "replace all" if self.partitions is None else f"replace {len(self.partitions):,} partition(s)"
 
     def description(self, columns: Mapping[str, str]) -> Description:

@@ -7,7 +7,7 @@ from functools import partial
 from itertools import accumulate
 from shlex import quote
 
-from layoutflow.errors import PipelineError
+from layoutflow.errors import PipelineError, cannot_compact
 from layoutflow.formats.listing import is_selected
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
@@ -53,15 +53,19 @@ class CompactionPlan:
         """
         table, layout, survey = self.table, self.layout, survey or partial(read_kinds, self.table.path)
         # Our writer orders by columns only.
+        found: list[Rewrite] | None
         if layout.zorder_by or layout.cluster_by or not table.can_rewrite(self.files):
-            return None
-        if table.schema is not None:
+            found = None
+        elif table.schema is not None:
             found = rewrites_in_schema(table.schema, survey(self.files))
         elif own := table.state.description:
             columns = {name: kind for name, kind in own.columns.items() if name not in layout.partition_by}
             found = [Rewrite(self.files, to_schema(columns), Encoding(layout.compression, (), frozenset()))]
         else:
             found = rewrites_as_stored(table.path, survey(self.files), survey(self.first_kept))
+        if found is None and layout.sort_by and not table.state.description:
+            reason = "only its format's own compaction can rewrite its files, and that does not sort. Leave sort_by out"
+            raise cannot_compact(table.path, reason, code="cannot_keep_schema")
         return found and in_order(found, layout.row_order)
 
     @property

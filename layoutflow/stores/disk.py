@@ -47,10 +47,13 @@ class LocalStorage(TableStorage):
             return os.listdir(folder)
         return []
 
+    def link_target(self, path: str) -> str | None:
+        return os.path.realpath(path) if os.path.islink(path) else None
+
     def linked_pair(self, paths: Iterable[str]) -> tuple[str, str] | None:
         real_folder, seen = cache(os.path.realpath), dict[str, str]()
         for path in paths:
-            real = os.path.realpath(path) if os.path.islink(path) else f"{real_folder(parent(path))}/{name(path)}"
+            real = self.link_target(path) or f"{real_folder(parent(path))}/{name(path)}"
             if seen.setdefault(real, path) != path:
                 return seen[real], path
         return None

@@ -80,6 +80,10 @@ class Storage:
         selector = fs.FileSelector(self.inner(folder), allow_not_found=True)
         return [found.base_name for found in self.filesystem.get_file_info(selector)]
 
+    def link_target(self, path: str) -> str | None:
+        """Returns where `path` leads in the end, if it is a link."""
+        return None
+
     def linked_pair(self, paths: Iterable[str]) -> tuple[str, str] | None:
         """Returns two of these paths that a link makes one file, on a store that has links."""
         return None

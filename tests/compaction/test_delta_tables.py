@@ -11,6 +11,7 @@ import pytest
 from deltalake import BloomFilterProperties, ColumnProperties, DeltaTable, Field, WriterProperties, write_deltalake
 from deltalake.transaction import AddAction
 
+from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Compaction
 from layoutflow.plan.compaction import plan_compaction
 from tests.compaction.lake import with_bloom_filters
@@ -196,3 +197,20 @@ def test_optimize_keeps_the_codec_and_bloom_filter_and_an_oversized_file_only_wa
     assert with_bloom_filters([new]) == {"id"}
     assert lake.run()["tidy"].outcome == "unchanged"
     assert [(found.code, found.blocking) for found in lake.events[-1].audit.findings] == [("oversized_files", False)]
+
+
+def test_an_empty_partition_value_does_not_become_null(lake):
+    for _ in range(2):
+        append(lake.table, {"id": [1, 2, 3], "p": ["", None, "a"]}, partition_by=["p"])
+    lake.run()
+    actions = map(json.loads, max((lake.table / "_delta_log").glob("*.json")).read_text().splitlines())
+    added = [action["add"] for action in actions if "add" in action]
+    found = {add["partitionValues"]["p"]: pq.ParquetFile(lake.table / add["path"]).read()["id"] for add in added}
+    assert {value: keys.to_pylist() for value, keys in found.items()} == {"": [1, 1], None: [2, 2], "a": [3, 3]}
+
+
+def test_an_order_that_optimize_cannot_give_is_refused(lake):
+    for key in (2, 1):
+        append(lake.table, {"id": [key], "at": [MOMENT]}, partition_by=["at"])
+    with pytest.raises(TableError, match="Leave sort_by out"):
+        plan_compaction(str(lake.table), Compaction(path=str(lake.table), sort_by=["id"])).rewrites()

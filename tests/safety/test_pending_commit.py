@@ -35,6 +35,8 @@ def test_the_audit_writes_nothing_and_its_remedy_finishes_the_commit(project, mo
         patch.setattr(LocalStorage, "move", move_until_the_commit)
         project.run(MONDAY)
     before = contents(project.warehouse)
+    (link := project.folder / "current").symlink_to(table)
+    assert [found.code for found in audit_table(link).findings] == ["pending_commit"]
     (finding,) = audit_table(table).findings
     assert (finding.code, finding.blocking) == ("pending_commit", True)
     assert CliRunner().invoke(app, ["audit", str(table)]).exit_code == 1

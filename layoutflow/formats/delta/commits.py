@@ -102,12 +102,13 @@ def last_version_without(table_path: str, version: int, differing: Collection[Fi
 def _partition_name(log: DeltaLog, stored: dict[str, str | None]) -> str:
     if stored.keys() != set(map(log.physical_name, log.partition_by)):
         return ""
+
+    def text(name: str) -> str | None:
+        """Goes through the column's type, since writers spell one value in several ways."""
+        value, kind = stored[log.physical_name(name)], log.schema.field(name).type
+        return value if kind == pa.string() else value_text(pa.scalar(value or None, pa.string()).cast(kind).as_py())
+
     try:
-        # Through the column's type, since writers spell one value in several ways.
-        typed = {
-            name: pa.scalar(stored[log.physical_name(name)] or None, pa.string()).cast(log.schema.field(name).type)
-            for name in log.partition_by
-        }
-        return log.partition_name({name: value_text(value.as_py()) for name, value in typed.items()})
+        return log.partition_name({name: text(name) for name in log.partition_by})
     except (pa.ArrowException, OverflowError, ValueError):
         return ""

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from layoutflow.errors import DataError, TableError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
-from layoutflow.layout.hive_paths import partition_folder, value_text
+from layoutflow.layout.hive_paths import NULL_VALUE, partition_folder, value_text
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.model import locations
 from layoutflow.model.column_types import is_partition_type, type_name
@@ -153,7 +153,10 @@ class DeltaLog:
     def partition_name(self, values: Mapping[str, str | None]) -> str:
         """The Hive folder name for these values. One that no folder could have starts with a question mark."""
         try:
-            return partition_folder(list(values), [value or None for value in values.values()])
+            return "/".join(
+                partition_folder([name], [value or None]).removesuffix(NULL_VALUE if value == "" else "")
+                for name, value in values.items()
+            )
         except DataError:
             return f"?{json.dumps(values)}"
 
@@ -169,7 +172,13 @@ class DeltaLog:
             values = pc.struct_field(actions[group], [name])
             return list((values.cast(pa.string()) if pa.types.is_temporal(values.type) else values).to_pylist())
 
-        values = [map(value_text, member("partition", name)) for name in self.partition_by]
+        def texts(name: str) -> Iterator[str | None]:
+            # deltalake shows an empty string as null, but Spark tells them apart, as does the file's folder.
+            empty = f"/{self.partition_name({name: ''})}/" if self.columns[name] == "string" else None
+            for value, path in zip(member("partition", name), actions["path"].to_pylist(), strict=True):
+                yield "" if value is None and empty and empty in f"/{unquote(path)}" else value_text(value)
+
+        values = [texts(name) for name in self.partition_by]
         keys = list(zip(*values, strict=True)) if values else [()] * len(actions)
         names = {key: self.partition_name(dict(zip(self.partition_by, key, strict=True))) for key in set(keys)}
         described = zip(

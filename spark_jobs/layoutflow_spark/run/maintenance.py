@@ -22,7 +22,8 @@ def maintain(engine: Engine, change: Change) -> int:
 
     def attempt() -> int:
         table = open_table(change.target.path)
-        if layout.cluster_by != (stored.layout.cluster_by if stored and table.is_clustered else ()):
+        # Clustering that someone else has declared is left alone.
+        if layout.cluster_by or (stored and stored.layout.cluster_by):
             spark_format(table).cluster(engine, table, layout.cluster_by)
         if is_ordered:
             _order_new_files(engine, change, table)

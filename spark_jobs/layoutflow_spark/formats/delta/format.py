@@ -22,7 +22,7 @@ from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.replacement import Replacement
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.formats.delta.statements import delta_errors, table_name
+from layoutflow_spark.formats.delta.statements import delta_errors, set_clustering, table_name
 from layoutflow_spark.formats.delta.writer import write_staged_rows
 from layoutflow_spark.formats.interface import DELETED, OUTDATED, SparkFormat, Upsert
 from layoutflow_spark.formats.metastore import Entry
@@ -109,8 +109,7 @@ class DeltaFormat(SparkFormat):
             self._run(engine, snapshot, statement)
 
     def cluster(self, engine: Engine, snapshot: Snapshot, columns: Sequence[str]) -> None:
-        names = f"({', '.join(map(quote_name, columns))})" if columns else "NONE"
-        self._run(engine, snapshot, f"ALTER TABLE {table_name(snapshot.path)} CLUSTER BY {names}")
+        set_clustering(engine, snapshot.path, columns)
 
     def vacuum(self, engine: Engine, snapshot: Snapshot, hours: float) -> None:
         self._run(engine, snapshot, f"VACUUM {table_name(snapshot.path)} RETAIN {hours} HOURS")

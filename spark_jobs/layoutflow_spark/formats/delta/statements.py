@@ -1,12 +1,13 @@
 """What every statement on a Delta table needs: the table's name, and its failures as our errors."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from layoutflow.errors import ConflictError, DataError, TableError
 from layoutflow.model.column_types import quote_name
 from layoutflow.stores.registry import storage_for
+from layoutflow_spark.engine import Engine
 
 _CONFLICTS = ("DELTA_CONCURRENT_", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED")
 _BROKEN_RULES = (
@@ -20,6 +21,19 @@ _FORBIDDEN = ("DELTA_CANNOT_MODIFY_APPEND_ONLY",)
 
 def table_name(path: str) -> str:
     return f"delta.{quote_name(storage_for(path).for_spark(path))}"
+
+
+def clustering_of(engine: Engine, path: str) -> list[str]:
+    """The clustering columns as SQL names them. deltalake does not show them."""
+    (detail,) = engine.spark.sql(f"DESCRIBE DETAIL {table_name(path)}").collect()
+    return list(detail.clusteringColumns or ())
+
+
+def set_clustering(engine: Engine, path: str, columns: Sequence[str]) -> None:
+    if [name.strip("`") for name in clustering_of(engine, path)] != list(columns):
+        names = f"({', '.join(map(quote_name, columns))})" if columns else "NONE"
+        with delta_errors(path):
+            engine.spark.sql(f"ALTER TABLE {table_name(path)} CLUSTER BY {names}").collect()
 
 
 @contextmanager

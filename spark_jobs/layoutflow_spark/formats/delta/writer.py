@@ -18,7 +18,7 @@ from layoutflow.plan.change import Change
 from layoutflow.plan.replacement import Replacement
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.formats.delta.statements import delta_errors, table_name
+from layoutflow_spark.formats.delta.statements import clustering_of, delta_errors, set_clustering, table_name
 from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.sql_text import column, in_partitions, is_one_of
 
@@ -53,7 +53,8 @@ def write_staged_rows(
             writer = writer.option("partitionOverwriteMode", "static")
             if is_reshaped:
                 writer = writer.option("overwriteSchema", True).partitionBy(*layout.partition_by)
-            elif replaced and not change.replaces_all:
+            elif replaced:
+                # Also for all rows, since a plain overwrite would clear the table's clustering columns.
                 writer = writer.option("replaceWhere", replaced)
             writer = writer.option("mergeSchema", bool(changes.added))
             # What we found of the table's schema and rows must still hold. From here on, Delta sees to that.
@@ -61,7 +62,11 @@ def write_staged_rows(
                 raise ConflictError(f"{target.path}: another writer committed first.", code="conflict")
             writer.save(storage_for(target.path).for_spark(target.path))
 
-    return staging.commit_through(record, write)
+    clustering = clustering_of(engine, target.path) if is_reshaped and target.is_clustered else []
+    state = staging.commit_through(record, write)
+    if (kept := [name for name in clustering if name in columns]) and not layout.partition_by:
+        set_clustering(engine, target.path, kept)
+    return state
 
 
 def _replaced_rows(change: Change, replacement: Replacement, kinds: dict[str, str]) -> str | None:

@@ -1,5 +1,6 @@
 """A Spark session for tests, set up as a submission would set it up, with Delta."""
 
+import logging
 import os
 import sys
 
@@ -12,6 +13,8 @@ from layoutflow.submit.jvm import local_java_options
 def start_spark(catalog):
     from pyspark.sql import SparkSession
 
+    # py4j logs while Python exits, when pytest has closed the stream.
+    logging.getLogger("py4j").setLevel(logging.WARNING)
     os.environ |= {"PYSPARK_PYTHON": sys.executable, "SPARK_LOCAL_IP": "127.0.0.1", "LC_ALL": "C.UTF-8"}
     delta = jars.resolve_jars(DELTA.packages)
     conf = spark_conf.DEFAULTS | spark_conf.local_conf() | dict(FORMATS["delta"].spark_conf)

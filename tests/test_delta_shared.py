@@ -67,6 +67,7 @@ class Shared:
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @every_mode
 def test_column_mapping_keeps_every_value_also_with_a_new_column(project, spark, mode):
     table = Shared(project, mode, spark=spark)
@@ -82,6 +83,7 @@ def test_column_mapping_keeps_every_value_also_with_a_new_column(project, spark,
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @every_mode
 def test_their_column_its_values_and_their_comments_are_kept(project, spark, mode):
     table = Shared(project, mode, spark=spark)
@@ -122,6 +124,7 @@ def test_their_constraint_is_enforced(project, spark, mode):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @pytest.mark.parametrize("mode", ["append", "replace", "merge"])
 def test_not_null_is_enforced_and_a_generated_column_is_computed(project, spark, mode):
     table = Shared(project, mode, spark=spark)
@@ -140,6 +143,7 @@ def test_not_null_is_enforced_and_a_generated_column_is_computed(project, spark,
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @pytest.mark.parametrize("has_vectors", [False, True])
 def test_tables_downstream_follow_their_deletes_updates_and_inserts(project, spark, has_vectors):
     table = Shared(project, "append", DOWNSTREAM + "      by_batch: {input: t, mode: append}", spark)
@@ -188,6 +192,7 @@ def test_their_clustering_outlives_a_replacement_and_a_change_of_columns(project
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_a_delete_only_merge_under_deletion_vectors_reaches_downstream(project, spark):
     table = Shared(project, "merge", DOWNSTREAM, spark)
     table.load(SECOND, [(3, "a", 30)])
@@ -200,7 +205,9 @@ def test_a_delete_only_merge_under_deletion_vectors_reaches_downstream(project, 
 
 
 @pytest.mark.parametrize("loss", ["restore", "no log", "short log"])
-@pytest.mark.parametrize("mode", [*list(MODES)[:3], pytest.param("merge", marks=pytest.mark.jvm)])
+@pytest.mark.parametrize(
+    "mode", [*list(MODES)[:3], pytest.param("merge", marks=[pytest.mark.jvm, pytest.mark.platform])]
+)
 def test_a_day_that_was_undone_loads_again(project, mode, loss):
     table = Shared(project, mode)
     table.load(SECOND, [(3, "a", 30)])
@@ -225,6 +232,7 @@ def test_a_day_that_was_undone_loads_again(project, mode, loss):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_a_table_downstream_keeps_the_days_that_a_removed_log_lost_until_they_are_back(project, spark):
     table = Shared(project, "append", "\n      by_batch: {input: t, mode: append}", spark)
     table.load(SECOND, [(3, "a", 30)])
@@ -236,6 +244,7 @@ def test_a_table_downstream_keeps_the_days_that_a_removed_log_lost_until_they_ar
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_sparks_restore_is_followed_downstream_and_undoing_a_delete_loses_no_day(project, spark):
     table = Shared(project, "append", "\n      by_batch: {input: t, mode: append}", spark)
     table.load(SECOND, [(3, "a", 30)])
@@ -283,6 +292,7 @@ def test_a_new_batch_only_adds_and_folding_changes_no_data(project):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_the_last_day_of_9999_west_of_utc_opens_everywhere(project, spark):
     theirs = project.folder / "theirs"
     rows = "SELECT 1 AS id, TIMESTAMP '9999-12-31 23:59:59-08:00' AS valid_to"
@@ -299,6 +309,7 @@ def test_the_last_day_of_9999_west_of_utc_opens_everywhere(project, spark):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_a_widened_column_stays_wide_and_other_features_are_written_by_delta(project, spark):
     table = Shared(project, "append", spark=spark)
     features = ("enableTypeWidening", "enableRowTracking", "enableInCommitTimestamps")
@@ -369,6 +380,7 @@ def test_a_correction_keeps_the_other_rows_of_a_file_that_deltalake_rewrote(proj
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @pytest.mark.parametrize("way", ["restore", "insert"])
 def test_a_deleted_key_that_someone_brings_back_takes_changes_again(project, way):
     project.declare("""

@@ -22,6 +22,7 @@ def test_random_histories_through_spark_end_as_a_rebuild_would(project):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_killed_jobs_lose_and_double_nothing(tmp_path):
     assert check_kills(tmp_path, 3) == dict.fromkeys(MOMENTS, 1)
 

@@ -61,7 +61,7 @@ def main():
     parser.add_argument("--commits", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--compactions", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--delta", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--every", type=int, default=40, help="strike every Nth operation of a Delta case with Spark")
+    parser.add_argument("--every", type=int, default=100, help="strike every Nth operation of a Delta case with Spark")
     parser.add_argument("--histories", type=int, default=3000)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)

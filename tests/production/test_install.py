@@ -55,7 +55,7 @@ def test_a_wheel_runs_a_new_project(install, tmp_path):
     run, project = install(next(tmp_path.glob("*.whl")))
     (packages,) = tmp_path.glob("venv/lib/*/site-packages")
     assert len(list(packages.glob("layoutflow*/py.typed"))) == 3
-    assert list(packages.glob("layoutflow-*/licenses/LICENSE")) and list(packages.glob("layoutflow/*.java"))
+    assert list(packages.glob("layoutflow-*/licenses/LICENSE")) and list(packages.glob("layoutflow/**/*.java"))
 
     assert "ok    dags/sales.yaml: warehouse" in run("layoutflow", "doctor")
     run("layoutflow", "run", "dags/sales.yaml")

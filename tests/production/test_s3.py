@@ -14,6 +14,7 @@ from layoutflow.formats import staging
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.records import TableState
+from layoutflow.formats.staging import staged_path
 from layoutflow.stores.registry import storage_for
 from tests.production.environment import temporary_environment
 from tests.safety import compaction_checks
@@ -94,7 +95,7 @@ def test_the_sweep_removes_a_silent_writers_files_and_uploads(bucket, s3_client,
     journal = Journal(f"{bucket}/table")
     state = journal.open().model_copy(update={"version": 1})
     for name in ("1-overtaken", "3-later"):
-        journal.storage.write(f"{journal.staged_path(name)}/heartbeat", b"")
+        journal.storage.write(f"{staged_path(journal.table_path, name)}/heartbeat", b"")
     prefix = journal.staged_path("1-overtaken").removeprefix("s3://tests/")
     s3_client.create_multipart_upload(Bucket="tests", Key=f"{prefix}/half-written")
 

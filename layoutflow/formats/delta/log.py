@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layoutflow.errors import DataError, TableError
+from layoutflow.formats.delta.fields import PHYSICAL_NAME, has_rule, name_pairs
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import NULL_VALUE, partition_folder, value_text
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
@@ -29,8 +30,6 @@ _PLAIN_FEATURES = {
     *("timestampNtz", "deletionVectors"),
 }
 _LAST_PLAIN_WRITER_VERSION = 4
-_TYPE_PARTS = ("elementType", "keyType", "valueType")
-_PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,7 +128,7 @@ class DeltaLog:
         return (
             any(key.startswith("delta.constraints.") for key in self.properties)
             or self.is_set("delta.appendOnly")
-            or any(_has_rule(field) for field in self.fields.values())
+            or any(has_rule(field) for field in self.fields.values())
         )
 
     def is_computed(self, column: str) -> bool:
@@ -144,11 +143,11 @@ class DeltaLog:
     def physical_name(self, column: str) -> str:
         """What files and file actions call a column."""
         metadata = self.fields[column]["metadata"] if self.has_column_mapping and column in self.fields else {}
-        return str(metadata.get(_PHYSICAL_NAME, column))
+        return str(metadata.get(PHYSICAL_NAME, column))
 
     def physical_names(self, columns: Collection[str]) -> set[tuple[str, str]]:
         """Each of these columns and each field within them, by name and by physical name."""
-        return set(_name_pairs([self.fields[name] for name in columns if name in self.fields]))
+        return set(name_pairs([self.fields[name] for name in columns if name in self.fields]))
 
     def partition_name(self, values: Mapping[str, str | None]) -> str:
         """The Hive folder name for these values. One that no folder could have starts with a question mark."""
@@ -217,29 +216,3 @@ class DeltaLog:
                 keys, numbers = pc.value_counts(rows[name]).flatten()
                 counts.update(dict(zip(keys.cast(pa.string()).to_pylist(), numbers.to_pylist(), strict=True)))
         return counts
-
-
-def _name_pairs(fields: Collection[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
-    for field in fields:
-        yield field["name"], field["metadata"].get(_PHYSICAL_NAME, field["name"])
-        yield from _name_pairs(_fields_within(field["type"]))
-
-
-def _fields_within(kind: Any) -> list[Mapping[str, Any]]:
-    if not isinstance(kind, dict):
-        return []
-    return [*kind.get("fields", ()), *(field for part in _TYPE_PARTS for field in _fields_within(kind.get(part)))]
-
-
-def _has_rule(field: Mapping[str, Any]) -> bool:
-    """Whatever a field states beyond its type, its comment and its mapping is a rule, known to us or not."""
-    stated = {key for key in field["metadata"] if not key.startswith(("comment", "delta.columnMapping."))}
-    return bool(stated - {"delta.typeChanges"}) or not field["nullable"] or any(_nested_rules(field["type"]))
-
-
-def _nested_rules(kind: Any) -> Iterator[bool]:
-    if isinstance(kind, dict):
-        yield False in (kind.get("containsNull"), kind.get("valueContainsNull"))
-        yield from map(_has_rule, kind.get("fields", ()))
-        for part in _TYPE_PARTS:
-            yield from _nested_rules(kind.get(part))

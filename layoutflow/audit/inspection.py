@@ -88,8 +88,9 @@ def _audit(
     state = snapshot.state
     expected = expectation_for(snapshot, state.description, target_file_bytes, limits)
     expected = replace(expected, previous_file_count=previous_file_count)
-    if run and state.description and not snapshot.compacts_in_commit and state.version > run.version:
-        # A later writer's small files are for its own compaction, which may be under way.
+    is_overtaken = run and not snapshot.compacts_in_commit and state.version > run.version
+    if is_overtaken or (run and not state.description):
+        # Files that came after the step's plan are for the next compaction. In another job's table, any may have.
         expected = replace(expected, sizes_block=False)
     findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ()), *_lost_batches(snapshot)]
     if snapshot.is_pending:

@@ -107,7 +107,7 @@ class Snapshot(ABC):
         return self.files, {}
 
     def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:  # noqa: B027
-        """Raises if readers may depend on the names of these files."""
+        """Raises if replacing these files would change what readers see, as where they go by the names."""
 
     @property
     def is_clustered(self) -> bool:

@@ -11,10 +11,12 @@ import pytest
 from deltalake import BloomFilterProperties, ColumnProperties, DeltaTable, Field, WriterProperties, write_deltalake
 from deltalake.transaction import AddAction
 
+from layoutflow import audit_table
 from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Compaction
 from layoutflow.plan.compaction import plan_compaction
 from tests.compaction.lake import with_bloom_filters
+from tests.safety.pipelines import contents
 
 MOMENT = dt.datetime(2026, 1, 5, 10, tzinfo=dt.UTC)
 LAST_DAY = dt.datetime(9999, 12, 31)
@@ -214,3 +216,22 @@ def test_an_order_that_optimize_cannot_give_is_refused(lake):
         append(lake.table, {"id": [key], "at": [MOMENT]}, partition_by=["at"])
     with pytest.raises(TableError, match="Leave sort_by out"):
         plan_compaction(str(lake.table), Compaction(path=str(lake.table), sort_by=["id"])).rewrites()
+
+
+def test_an_empty_partition_value_is_not_left_to_optimize(lake):
+    for key in (1, 2):
+        append(lake.table, {"id": [key], "p": [""], "q": [1.5]}, partition_by=["p", "q"])
+    lake.assert_refused("would make the value in p=/q=1.5 null")
+
+
+@pytest.mark.jvm
+@pytest.mark.platform
+def test_a_shallow_clone_is_compacted_and_its_original_left_alone(lake, spark):
+    original = lake.folder / "original"
+    spark.range(0, 4, 1, 4).write.save(str(original), "delta")
+    spark.sql(f"CREATE TABLE delta.`{lake.table}` SHALLOW CLONE delta.`{original}`")
+    before, result = contents(original), audit_table(lake.table)
+    assert (result.row_count, [found.code for found in result.findings]) == (4, ["small_files"])
+    lake.run()
+    assert sorted(pq.read_table(only_file(lake.table))["id"].to_pylist()) == [0, 1, 2, 3]
+    assert contents(original) == before

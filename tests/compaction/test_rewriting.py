@@ -10,11 +10,27 @@ from typer.testing import CliRunner
 
 from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
+from layoutflow.formats.parquet.journal import Journal
 from layoutflow.submit.job import Job
 from layoutflow_spark.write import parquet_files
 from layoutflow_spark.write.checksum import checksum
 from tests.awkward_values import AWKWARD
 from tests.safety.kills import kill_when
+
+
+def test_a_file_that_the_owner_adds_meanwhile_only_warns(lake, monkeypatch):
+    for number in (1, 2):
+        lake.put(f"{number}.parquet", {"id": [number]})
+    commit = Journal.commit
+
+    def commit_after_the_owner(*arguments):
+        lake.put("3.parquet", {"id": [3]})
+        return commit(*arguments)
+
+    monkeypatch.setattr(Journal, "commit", commit_after_the_owner)
+    lake.run()
+    assert [(found.code, found.blocking) for found in lake.events[-1].audit.findings] == [("small_files", False)]
+    assert lake.rows("t") == [(1,), (2,), (3,)]
 
 
 def test_only_failing_partitions_are_rewritten_and_only_once(lake):

@@ -12,7 +12,7 @@ from pyspark.sql.merge import MergeIntoWriter
 from pyspark.sql.readwriter import DataFrameWriter
 
 from layoutflow.audit.inspection import audit_table
-from layoutflow.errors import AuditError, TableError
+from layoutflow.errors import TableError
 from tests.safety.interference import FAULTS, WRITES, Interference, Pause, failing, interfering
 
 SOURCE = 'sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int, part: string}}}\n'
@@ -210,9 +210,6 @@ def check_races(project, mode, kind, rival, every=1):
         try:
             with commit.watching(pause := Pause(at, lambda: commit.act_as(rival))), interfering(commit.root, pause):
                 commit.run()
-        except AuditError as error:
-            # The rival's file came after the folding. The next run folds it.
-            assert rival == "append" and "small_files" in str(error), (at, operation)
         except TableError:
             # A rebuild could not make the rival's rows again, so it stops.
             assert kind == "rebuild" and rival in ("append", "overwrite"), (at, operation)

@@ -4,11 +4,10 @@ import json
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import pyarrow as pa
 
-from layoutflow.formats.delta.log import DeltaLog, commit_path
+from layoutflow.formats.delta.log import DeltaLog, commit_path, file_path
 from layoutflow.layout.hive_paths import value_text
 from layoutflow.stores.registry import storage_for
 
@@ -55,7 +54,7 @@ class Commit:
 
 
 def file_key(action: dict[str, Any]) -> FileKey:
-    return FileKey(unquote(action["path"]), (action.get("deletionVector") or {}).get("cardinality", 0))
+    return FileKey(file_path(action["path"]), (action.get("deletionVector") or {}).get("cardinality", 0))
 
 
 def read_commit(table_path: str, version: int) -> Commit | None:

@@ -1,6 +1,7 @@
 """A Delta table's log at one version: its files, its schema and its features. No JVM."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
@@ -46,6 +47,11 @@ class DeltaFile(DataFile):
     def folder(self) -> str:
         """The partition as a Hive folder name, since Delta may keep a file anywhere."""
         return self.partition
+
+
+def file_path(logged: str) -> str:
+    """A file's path from the URI in its action. That of a shallow clone is absolute, in Hadoop's spelling."""
+    return re.sub(r"^file:/(?!/)", "file:///", unquote(logged))
 
 
 def commit_path(table_path: str, version: int) -> str:
@@ -189,7 +195,7 @@ class DeltaLog:
         )
         return tuple(
             DeltaFile(
-                unquote(path),
+                file_path(path),
                 size,
                 rows - (deleted or 0) if rows else 0,
                 partition=names[key],

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from layoutflow.errors import TableError
+from layoutflow.errors import TableError, cannot_compact
 from layoutflow.formats.delta import schema_changes, version_1
 from layoutflow.formats.delta.commits import commits_since
 from layoutflow.formats.delta.history import History
@@ -18,6 +18,7 @@ from layoutflow.formats.delta.statistics import delta_statistics
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.snapshot import BatchFiles, JavaClass, Snapshot, TableFormat, first_data_file
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.layout.parquet.table_schema import fits
 from layoutflow.sizes import GIB
@@ -138,6 +139,12 @@ class DeltaSnapshot(Snapshot):
     def can_rewrite(self, files: Collection[DataFile]) -> bool:
         paths = {file.path for file in files}
         return self.has_plain_files and not any(file.deleted_rows and file.path in paths for file in self.files)
+
+    def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:
+        for folder in () if self.can_rewrite(files) else {file.folder for file in files}:
+            if "" in partition_values(folder).values():
+                reason = f"only Delta's OPTIMIZE can rewrite its files, and that would make the value in {folder} null"
+                raise cannot_compact(self.path, f"{reason}. Give those rows another value", code="cannot_keep_schema")
 
     def takes_files(self, columns: Mapping[str, str], partition_by: Sequence[str]) -> bool:
         return self.log is None or (

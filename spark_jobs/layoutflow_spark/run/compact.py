@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from layoutflow.errors import ConflictError, TableError, cannot_compact
 from layoutflow.formats.fingerprints import fingerprints
-from layoutflow.formats.records import Record
+from layoutflow.formats.records import Record, TableState
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.staging import Staging, staged_path
 from layoutflow.layout.data_file import DataFile, by_folder
@@ -76,10 +76,15 @@ def _compact(engine: Engine, plan: CompactionPlan) -> Outcome:
         state = staging.commit(record, {done.file.path: done.statistics for done in staged})
     row_count = sum(done.file.rows for done in staged)
     return Outcome(
-        version=state.version,
+        version=_own_version(plan, state),
         rows=RowCounts(read=row_count, kept=row_count, written=row_count),
         write=_total([summary for _, summary in results]).in_place_of(plan.files),
     )
+
+
+def _own_version(plan: CompactionPlan, after: TableState) -> int:
+    """The version that a compaction answers for. A later one holds commits that its plan did not see."""
+    return min(after.version, plan.table.state.version + 1)
 
 
 def _optimize(engine: Engine, plan: CompactionPlan) -> Outcome:
@@ -88,7 +93,7 @@ def _optimize(engine: Engine, plan: CompactionPlan) -> Outcome:
     spark_format(plan.table).optimize(engine, plan.table, plan.layout, plan.partitions)
     after = open_table(plan.table.path)
     files = ([file for file in each.files if file.folder in plan.partitions] for each in (plan.table, after))
-    return Outcome(version=after.state.version, write=WriteSummary.between(*files))
+    return Outcome(version=_own_version(plan, after.state), write=WriteSummary.between(*files))
 
 
 def _write(

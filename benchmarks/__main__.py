@@ -6,7 +6,8 @@ import os
 from benchmarks import costs, dags, layouts, merges, s3_audit, writes
 from benchmarks.harness import WORK, print_table
 from layoutflow.formats.delta.snapshot import DELTA
-from layoutflow.warm_up import OFF_VARIABLE, warm_up
+from layoutflow.submit.jvm import OFF_VARIABLE
+from layoutflow.warm_up import warm_up
 
 CASES = {
     case.__name__: case

@@ -52,9 +52,8 @@ class CompactionPlan:
         None if the format's own compaction must do it. A run passes a `survey` that shares `read_kinds` among tasks.
         """
         table, layout, survey = self.table, self.layout, survey or partial(read_kinds, self.table.path)
-        # Our writer orders by columns only.
         found: list[Rewrite] | None
-        if layout.zorder_by or layout.cluster_by or not table.can_rewrite(self.files):
+        if _is_ordered_by_format(layout) or not table.can_rewrite(self.files):
             found = None
         elif table.schema is not None:
             found = rewrites_in_schema(table.schema, survey(self.files))
@@ -122,7 +121,7 @@ def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> Compa
 
     broken = _broken_partitions(files, target)
     picks = [file for files in broken.values() for file in files if is_picked(file)]
-    if not (layout.zorder_by or layout.cluster_by or table.can_rewrite(picks)):
+    if not (_is_ordered_by_format(layout) or table.can_rewrite(picks)):
         # The format's own compaction splits no file.
         broken = _broken_partitions([file for file in files if not target.is_oversized(file)], target)
     if not broken:
@@ -133,6 +132,11 @@ def plan_compaction_of(table: Snapshot, step: Compaction, scope: Scope) -> Compa
     kept = (set(files).difference(picked[name]) for name, files in broken.items())
     first_kept = [min(files, key=lambda file: file.path) for files in kept if files]
     return CompactionPlan(table, layout, picked, originals, first_kept)
+
+
+def _is_ordered_by_format(layout: Layout) -> bool:
+    """Our writer orders by columns only."""
+    return bool(layout.zorder_by or layout.cluster_by)
 
 
 def _broken_partitions(files: Sequence[DataFile], target: FileTarget) -> dict[str, list[DataFile]]:

@@ -159,18 +159,12 @@ class Encoding:
     def of(cls, kinds: Kinds) -> "Encoding":
         codec = Counter(kind.codec for kind in kinds if kind.codec).most_common(1) or [("SNAPPY", 0)]
         orders = {kind.order for kind in kinds if kind.codec}
-        filtered = {(kind.head, kind.bloom_filters) for kind in kinds}
-        packed = [
-            frozenset((paths[at], name) for at, name in packings)
-            for head, packings in {(kind.head, kind.packings) for kind in kinds if kind.codec}
-            for paths in [[path for path, _ in head.schema.leaves()]]
-        ]
+        paths = {head: [path for path, _ in head.schema.leaves()] for head in {kind.head for kind in kinds}}
+        packed = [frozenset((paths[kind.head][at], name) for at, name in kind.packings) for kind in kinds if kind.codec]
         return cls(
             _CODECS.get(codec[0][0], codec[0][0].lower()),
             orders.pop() if len(orders) == 1 else (),
-            frozenset(
-                path for head, places in filtered for at, (path, _) in enumerate(head.schema.leaves()) if at in places
-            ),
+            frozenset(paths[kind.head][at] for kind in kinds for at in kind.bloom_filters),
             frozenset.intersection(*packed) if packed else frozenset(),
         )
 

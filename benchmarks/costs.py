@@ -21,7 +21,7 @@ from layoutflow.sizes import MIB
 from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import Rows as Batch
-from layoutflow_spark.run.main import run_job
+from layoutflow_spark.run.job_run import run_job
 from layoutflow_spark.write.spec import WriteSpec
 from layoutflow_spark.write.spill import Spill, spill_rows
 
@@ -90,7 +90,7 @@ def history(rounds: int) -> Rows:
         pipeline = load_pipeline(file)
         run_job(
             Engine("local"),
-            Job(pipeline=pipeline, steps=tuple(pipeline.steps), days=tuple(days[:length])),
+            Job(pipeline=pipeline, steps=tuple(pipeline.steps), periods=tuple(days[:length])),
             lambda event: None,
         )
         commands[length] = [[LAYOUTFLOW, "run", str(file), "--date", str(day)] for day in days[length:]]

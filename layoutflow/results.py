@@ -1,10 +1,20 @@
 """What a step and an audit report. The log, XCom, Asset event and page all come from these records."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from datetime import date, datetime
-from typing import Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+
+def _date_or_time(given: Any) -> Any:
+    """Left to itself, pydantic takes a date for midnight, or midnight for a date."""
+    if not isinstance(given, str):
+        return given
+    return datetime.fromisoformat(given) if "T" in given else date.fromisoformat(given)
+
+
+PeriodStart = Annotated[datetime | date, BeforeValidator(_date_or_time)]
 
 
 class Stored(BaseModel):
@@ -42,6 +52,8 @@ class RowCounts(Stored):
     """What the kept rows became: fewer after an aggregate, any number after sql or python."""
     carried: int = 0
     """Rows of earlier runs that were rewritten along with these."""
+    inputs: Mapping[str, int] = {}
+    """The rows read of each input, if there are several. Those that are only looked up are not in `read`."""
 
 
 class Sized(Protocol):
@@ -106,15 +118,38 @@ class Outcome(Stored):
 
 
 class RunReport(Outcome):
-    """What one step did for one day."""
+    """What one step did for one period, or for several in one commit."""
 
     token: str
     step: str
-    day: date
+    day: PeriodStart
+    """The start of the last period."""
+    first_day: PeriodStart | None = None
+    """The start of the first, if there are several."""
     outcome: Literal["committed", "unchanged", "skipped", "planned"]
     """skipped: an optional input is absent and the table does not exist yet. planned: a dry run."""
     message: str
     seconds: float = 0
+    waiting_count: int = 0
+    """How many batches or date partitions are out of date and could not be computed yet."""
+    waiting: tuple[str, ...] = ()
+    """The newest of them, each with its reason."""
+
+    @classmethod
+    def of(
+        cls,
+        token: str,
+        step: str,
+        periods: Sequence[date],
+        outcome: str,
+        message: str,
+        waiting: Mapping[str, str] = {},
+        **details: Any,
+    ) -> Self:
+        named = {"token": token, "step": step, "outcome": outcome, "message": message}
+        days = {"day": periods[-1], "first_day": periods[0] if periods[1:] else None}
+        newest = [f"{key} ({reason})" for key, reason in list(waiting.items())[:-6:-1]]
+        return cls.model_validate(named | days | details | {"waiting_count": len(waiting), "waiting": newest})
 
 
 class Cell(Stored):

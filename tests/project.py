@@ -2,7 +2,6 @@
 
 import csv
 import os
-from datetime import date
 from itertools import count
 from pathlib import Path
 from textwrap import dedent
@@ -15,7 +14,7 @@ import pytest
 from layoutflow import load_pipeline
 from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.run.main import run_job
+from layoutflow_spark.run.job_run import run_job
 
 ROOT = Path(__file__).parents[1]
 SHARED_DATA = ROOT.parent / "shared" / "data"
@@ -62,12 +61,14 @@ class Project:
         os.utime(path, (stamp := next(_clock), stamp))
         return path
 
-    def run(self, day="2026-01-01", *steps, **options):
-        """Each step's report. Raises where a job or its audit fails."""
+    def run(self, day="2026-01-01", *steps, through=None, **options):
+        """Each step's last report. Raises where a job or its audit fails."""
+        period = self.pipeline.batch_period
+        first, last = period.parse_argument("day", day)[0], period.parse_argument("through", through or day)[-1]
         job = Job(
             pipeline=self.pipeline,
             steps=steps or self.pipeline.steps,
-            days=[date.fromisoformat(day)],
+            periods=period.between(first, last),
             audit=True,
             **options,
         )

@@ -68,7 +68,7 @@ def test_short_forms_and_anchors(load):
     pipeline = load(
         VALID + "  a: &a {input: b, max_rejected: 1%}\n  b: {<<: *a, input: whole}\nairflow: {timeout: 90m}"
     )
-    assert (pipeline.tables["b"].input, pipeline.tables["b"].max_rejected) == (("whole",), 0.01)
+    assert (pipeline.tables["b"].reads, pipeline.tables["b"].max_rejected) == (("whole",), 0.01)
     assert pipeline.steps[-2:] == ["b", "a"]
     assert pipeline.airflow.timeout == timedelta(minutes=90)
 
@@ -188,8 +188,8 @@ def test_a_wrong_source_is_refused(refusal, source, message):
         ("input: log, mode: replace_partitions", "needs partition_by"),
         (BY_DAY + ", aggregate: {by: k, values: {n: count(*)}}", "span partitions. Add day"),
         (BY_DAY + ", clean: {dedupe: k}", "Add day to keys"),
-        (BY_DAY + ", clean: {derive: {day: x}}", "moves rows"),
-        (BY_DAY.replace("day", "month"), "among the input's (day)"),
+        (BY_DAY + ", clean: {derive: {day: x}}", "made from those alone"),
+        (BY_DAY.replace("day", "month"), "partition columns of log (day)"),
         (BY_DAY.replace("log", "daily"), "with append first"),
         ("input: daily", "Say mode: append"),
         ("input: raw, mode: append", "append needs a source with {date}"),

@@ -10,7 +10,7 @@ from layoutflow.stores.disk import LocalStorage
 from layoutflow.submit import planning
 from layoutflow.submit.job import Job
 from layoutflow.submit.planning import has_little_jvm_work, plan_ahead
-from layoutflow_spark.run.main import run_job
+from layoutflow_spark.run.job_run import run_job
 
 PIPELINE = """
 sources:
@@ -25,7 +25,7 @@ tables:
 def job(project):
     project.deliver("in/2026-01-01/a.csv", [(1,)], "id")
     pipeline = project.declare(PIPELINE).pipeline
-    return Job(pipeline=pipeline, steps=pipeline.steps, days=[date(2026, 1, 1)], audit=True)
+    return Job(pipeline=pipeline, steps=pipeline.steps, periods=[date(2026, 1, 1)], audit=True)
 
 
 def run(project, job, plans):

@@ -47,8 +47,8 @@ def test_dedupe_without_keys_compares_the_selected_columns(project):
 
 
 def test_sql_keeps_its_text_and_knows_the_day(project):
-    run(project, """sql: "SELECT '{{ ds }} ${HOME} {x}' AS text, :date AS day, count(*) AS n FROM raw" """)
-    assert project.rows("t") == [("{{ ds }} ${HOME} {x}", date(2026, 1, 1), 5)]
+    run(project, """sql: "SELECT '{{ ds }} {x}' AS text, :date AS day, count(*) AS n FROM raw" """)
+    assert project.rows("t") == [("{{ ds }} {x}", date(2026, 1, 1), 5)]
     assert project.run("2026-01-02")["t"].outcome == "committed"
 
 

@@ -93,6 +93,13 @@ def _audit(
         # Files that came after the step's plan are for the next compaction. In another job's table, any may have.
         expected = replace(expected, sizes_block=False)
     findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ()), *_lost_batches(snapshot)]
+    if run and run.waiting:
+        message = (
+            f"{run.waiting_count:,} batch(es) or date partition(s) wait for input, and are missing or out of date."
+        )
+        findings.append(
+            finding("waiting", message, run.waiting_count, 0, "Deliver it, and run those periods.", run.waiting)
+        )
     if snapshot.is_pending:
         # Old and new files lie together, so the other findings would mislead.
         message = "A commit is recorded but not yet in place. Until it is, readers can see rows twice."
@@ -124,4 +131,4 @@ def _open_after_pending_commit(path: str) -> Snapshot:
 def _lost_batches(snapshot: Snapshot) -> Iterator[Finding]:
     if lost := [key for key in snapshot.state.lost_batches if key != WHOLE_INPUT]:
         message = f"{len(lost):,} batch(es) were undone by a RESTORE, or lost with the table's log."
-        yield finding("lost_batches", message, len(lost), 0, "Run those days again.", lost)
+        yield finding("lost_batches", message, len(lost), 0, "Run those periods again.", lost)

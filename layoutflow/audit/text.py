@@ -2,12 +2,21 @@
 
 from collections.abc import Iterable
 
-from layoutflow.results import AuditResult, Finding, RunReport
+from layoutflow.model.periods import label
+from layoutflow.results import AuditResult, Finding, RowCounts, RunReport
 from layoutflow.sizes import format_size
 
 
+def periods_text(report: RunReport) -> str:
+    return " to ".join(map(label, filter(None, (report.first_day, report.day))))
+
+
+def inputs_text(rows: RowCounts) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in rows.inputs.items())
+
+
 def report_line(report: RunReport) -> str:
-    head = f"{report.step} {report.day}:"
+    head = f"{report.step} {periods_text(report)}:"
     if report.outcome in ("unchanged", "skipped"):
         return f"{head} {report.outcome}, nothing rewritten: {report.message}"
     rows, write = report.rows, report.write
@@ -18,6 +27,8 @@ def report_line(report: RunReport) -> str:
             f"{rows.read:,} rows read = {rows.kept:,} kept"
             + "".join(f" + {count:,} {why}" for why, count in lost.items() if count)
         )
+    if rows.inputs:
+        parts.append(f"inputs: {inputs_text(rows)}")
     if report.outcome == "planned":
         parts.append(
             f"about {write.planned_files:,} file(s), "

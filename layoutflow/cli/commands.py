@@ -46,14 +46,14 @@ def _size(text: str | None) -> int | None:
         raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}", code="bad_argument") from None
 
 
-def _days(pipeline: "Pipeline", day: str | None, start: str | None, end: str | None) -> tuple[date, ...]:
+def _periods(pipeline: "Pipeline", day: str | None, start: str | None, end: str | None) -> tuple[date, ...]:
     period = pipeline.batch_period
     if start is None and end is None:
-        return (period.last_finished(pipeline.timezone) if day is None else period.parse_argument("--date", day),)
+        return (period.last_finished(),) if day is None else period.parse_argument("--date", day)
     if start and end and day is None:
-        days = period.between(period.parse_argument("--start", start), period.parse_argument("--end", end))
-        if days:
-            return days
+        starts = period.between(period.parse_argument("--start", start)[0], period.parse_argument("--end", end)[-1])
+        if starts:
+            return starts
     raise PipelineError("Give either --date, or --start and an --end that is not before it.", code="bad_argument")
 
 
@@ -76,11 +76,16 @@ def validate(files: list[Path]) -> None:
 @app.command()
 def run(
     file: Path,
-    day: Annotated[str | None, typer.Option("--date", help="Like 2026-01-31. Default: the last finished day.")] = None,
-    start: Annotated[str | None, typer.Option(help="The first day of a range.")] = None,
-    end: Annotated[str | None, typer.Option(help="The last day of a range, included.")] = None,
+    day: Annotated[
+        str | None, typer.Option("--date", help="Like 2026-01-31 or 2026-01-31T13. Default: the last finished period.")
+    ] = None,
+    start: Annotated[str | None, typer.Option(help="The first period of a range.")] = None,
+    end: Annotated[str | None, typer.Option(help="The last period of a range, included.")] = None,
     dry_run: DryRun = False,
     rebuild: Annotated[bool, typer.Option("--rebuild", help="Make every table anew from its sources.")] = False,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="Leave out periods that fail, and list them.")
+    ] = False,
 ) -> None:
     """Write and audit a pipeline's tables without Airflow, in one Spark session."""
     from layoutflow.cli.console import run_and_show
@@ -89,9 +94,14 @@ def run(
 
     with reporting_errors():
         pipeline = load_pipeline(file)
-        days = _days(pipeline, day, start, end)
         job = Job(
-            pipeline=pipeline, steps=tuple(pipeline.steps), days=days, rebuild=rebuild, dry_run=dry_run, audit=True
+            pipeline=pipeline,
+            steps=tuple(pipeline.steps),
+            periods=_periods(pipeline, day, start, end),
+            rebuild=rebuild,
+            dry_run=dry_run,
+            keep_going=keep_going,
+            audit=True,
         )
         run_and_show(job)
 
@@ -132,7 +142,7 @@ def compact(
     """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
     from layoutflow.cli.console import console, print_report, run_and_show
     from layoutflow.model import locations
-    from layoutflow.model.periods import DAY
+    from layoutflow.model.periods import Day
     from layoutflow.model.pipeline import Compaction, Pipeline
     from layoutflow.plan.change import NothingToDo
     from layoutflow.plan.compaction import plan_compaction
@@ -140,7 +150,7 @@ def compact(
     from layoutflow.submit.job import Job
 
     with reporting_errors():
-        path, day = locations.absolute(path), DAY.last_finished("UTC")
+        path, day = locations.absolute(path), Day().last_finished()
         step = Compaction(
             path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()), not_bucketed=not_bucketed
         )
@@ -155,7 +165,7 @@ def compact(
             )
             return
         pipeline = Pipeline(name="compact", warehouse=locations.parent(path), compact={"compact": step})
-        run_and_show(Job(pipeline=pipeline, steps=("compact",), days=(day,), audit=True), {"compact": plan})
+        run_and_show(Job(pipeline=pipeline, steps=("compact",), periods=(day,), audit=True), {"compact": plan})
 
 
 @app.command()

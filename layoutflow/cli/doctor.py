@@ -44,9 +44,7 @@ def examine(files: Sequence[Path]) -> Iterator[Check]:
 
 
 def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
-    job = Job(
-        pipeline=pipeline, steps=tuple(pipeline.steps), days=(pipeline.batch_period.last_finished(pipeline.timezone),)
-    )
+    job = Job(pipeline=pipeline, steps=tuple(pipeline.steps), periods=(pipeline.batch_period.last_finished(),))
     with connected(job.spark) as settings:
         yield _check("master", lambda: _master(master_of(settings)))
         yield _check(
@@ -107,7 +105,7 @@ def _writable(folder: str) -> str:
 
 def _source(job: Job, name: str) -> str:
     """Opens a file of the source. A dated source's files, or another pipeline's table, may not have come yet."""
-    source, delivery = job.pipeline.sources[name], find_delivery(job.pipeline, name, job.days[0])
+    source, delivery = job.pipeline.sources[name], find_delivery(job.pipeline, name, job.periods[0])
     for file in delivery.files[:1]:
         storage_for(file.path).open(file.path).close()
     if not (delivery.present or source.is_dated or source.optional or source.format == "table"):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from layoutflow.cli.sample_data import write_sample_data
 from layoutflow.json_schema import SCHEMA_FILE
-from layoutflow.model.periods import DAY
+from layoutflow.model.periods import Day
 
 _STARTER = Path(__file__).with_name("starter")
 NEXT_STEPS = """
@@ -25,5 +25,5 @@ def write_project(folder: Path) -> dict[str, bool]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(template.read_bytes())
     written["data/"] = not (folder / "data").exists()
-    write_sample_data(folder / "data", DAY.step(DAY.last_finished("UTC"), 2), days=4)
+    write_sample_data(folder / "data", Day().step(Day().last_finished(), 2), days=4)
     return written

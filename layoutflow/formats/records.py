@@ -13,7 +13,7 @@ from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored
 
 WHOLE_INPUT = "all"
-"""The key of the single batch of a table that does not take its input day by day."""
+"""The key of the single batch of a table that does not take its input period by period."""
 
 
 class StoredDistribute(Stored):
@@ -44,6 +44,12 @@ class StoredLayout(Stored):
         return cls.model_validate(layout.model_dump())
 
 
+class StoredPeriod(Stored):
+    name: str
+    timezone: str
+    fields: str = ""
+
+
 class Description(Stored):
     """What a pipeline last declared the table to be."""
 
@@ -55,6 +61,8 @@ class Description(Stored):
     stored_layout: StoredLayout = Field(alias="layout")
     columns: Mapping[str, str]
     """The columns that the pipeline wrote, with their Spark types. Others may have added more to a Delta table."""
+    period: StoredPeriod | None = None
+    """What one batch covers. None: a day, or the table has no batches."""
 
     @property
     def layout(self) -> Layout:
@@ -69,6 +77,10 @@ class Description(Stored):
         return self.mode == "append"
 
     @property
+    def takes_batches(self) -> bool:
+        return self.mode in ("append", "merge")
+
+    @property
     def is_replaced_whole(self) -> bool:
         return self.mode == "replace"
 
@@ -79,10 +91,12 @@ class Description(Stored):
 
 
 class Batch(Stored):
-    """One period's delivery, as the table holds it."""
+    """One period's rows as the table holds them, or one date partition that is computed by itself."""
 
     fingerprint: str
-    """Identifies the input that the batch was made from. Empty if it was lost, or someone else inserted it."""
+    """Identifies the main input's slice that it was made from. Empty if it was lost, or someone else inserted it."""
+    others: Mapping[str, str] = {}
+    """The fingerprint of each other input's slice, by name."""
     rows: int = 0
     version: int = 0
     """The commit that last changed its rows; 0 if it was lost with the table's whole log."""
@@ -106,7 +120,7 @@ class Writer(Stored):
     consumed: Mapping[str, str] = {}
     """The fingerprint of each input at the last run. For a table, that is its id and commit."""
     day: str = ""
-    """The newest day that it was run for."""
+    """The key of the newest period that it was run for."""
     batches: Mapping[str, Batch] = {}
     delta_transaction: int | None = None
     """In a Delta table, the transaction version of this writer's last commit."""

@@ -16,7 +16,7 @@ class DataFile:
     bytes: int
     rows: int
     batches: tuple[str, ...] = ()
-    """The days whose deliveries have rows in the file."""
+    """The keys of the batches that have rows in the file."""
 
     @property
     def folder(self) -> str:

@@ -43,6 +43,16 @@ def private_folder(table_path: str) -> str:
     return f"{parent(table_path)}/{PRIVATE_FOLDER}/{name(table_path)}"
 
 
+def glob_regex(pattern: str) -> re.Pattern[str]:
+    """Matches what `pattern` names, and all below it. The wildcards are *, ? and **; brackets are common in names."""
+    wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    # Windows tools write .CSV as readily as .csv.
+    suffix = re.search(r"(\.\w+)*$", pattern, re.ASCII)
+    stem = pattern[: suffix.start()] if suffix else pattern
+    parts = (wildcards.get(part) or re.escape(part) for part in re.split(r"(\*\*/|\*\*|\*|\?)", stem))
+    return re.compile(f"{''.join(parts)}(?i:{re.escape(pattern[len(stem) :])})(/.*)?", re.DOTALL)
+
+
 def is_hidden(relative_path: str) -> bool:
     """Spark's rule for what in a table's folder is not data, and the empty objects by which EMR marks folders."""
     return relative_path.endswith("_$folder$") or any(

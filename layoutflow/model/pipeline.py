@@ -4,17 +4,29 @@ from collections.abc import Mapping
 from datetime import date, time, timedelta
 from graphlib import TopologicalSorter
 from pathlib import Path
-from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from layoutflow.errors import PipelineError
 from layoutflow.model import locations
-from layoutflow.model.base import DagName, Duration, FileSize, FunctionName, Location, Names, Settings, StepName
+from layoutflow.model.base import (
+    DagName,
+    Duration,
+    FileSize,
+    FunctionName,
+    Location,
+    Names,
+    Problems,
+    Settings,
+    StepName,
+    Text,
+    TimeZone,
+)
+from layoutflow.model.expressions import TIME_PARAMETERS
 from layoutflow.model.layout import AuditLimits
-from layoutflow.model.periods import DAY, Period
-from layoutflow.model.rules import graph_problems, writers_of
+from layoutflow.model.periods import SCHEDULE_PERIODS, Period, PeriodName, period_named
+from layoutflow.model.rules import REJECTS_SUFFIX, graph_problems, writers_of
 from layoutflow.model.source import Source
 from layoutflow.model.table import SparkSettings, Table
 from layoutflow.model.variables import expand_environment
@@ -28,12 +40,20 @@ class InvalidPipelineError(PipelineError):
         self.problems = problems
 
 
-def _time_zone(name: str) -> str:
-    try:
-        ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise ValueError(f"{name!r} is not a time zone. Use a name like UTC or Europe/Berlin.") from None
-    return name
+def _schedule(text: str) -> str:
+    if text in SCHEDULE_PERIODS:
+        return text
+    from croniter import croniter
+
+    if len(text.split()) != 5 or not croniter.is_valid(text, strict=True):
+        raise ValueError(
+            f'{text!r} is not a schedule. Write {", ".join(SCHEDULE_PERIODS)}, or a cron text like "30 6 * * 1-5".'
+        )
+    return text
+
+
+def _as_text(value: object) -> object:
+    return str(value) if isinstance(value, int | float | date) else value or ""
 
 
 class AirflowSettings(Settings):
@@ -47,7 +67,7 @@ class AirflowSettings(Settings):
     catchup: bool = False
     max_active_runs: int = Field(default=1, ge=1)
     at: time = time(0, 0)
-    """The time of day at which a daily run for the day before starts."""
+    """How long after the end of its period a run starts: for a daily one, the time of day."""
     on_failure: FunctionName | None = None
 
 
@@ -68,11 +88,16 @@ class Compaction(Settings):
 class Pipeline(Settings):
     name: DagName
     description: str | None = None
-    schedule: Literal["daily"] | None = None
+    schedule: Annotated[str, AfterValidator(_schedule)] | None = None
+    """hourly, daily, weekly, monthly, or a cron text."""
+    period: PeriodName | None = None
+    """The length of a batch. None: the schedule's, or else a day."""
+    params: Mapping[StepName, Annotated[Text, BeforeValidator(_as_text)]] = {}
+    """Each is bound as :name in any expression. Values expand ${VARIABLES}."""
     after: Names = ()
     """Sources of `format: table`: the pipeline runs when they have passed their audits."""
     start_date: date | None = None
-    timezone: Annotated[str, AfterValidator(_time_zone)] = "UTC"
+    timezone: TimeZone = "UTC"
     warehouse: str = Field(min_length=1)
     sources: Mapping[StepName, Source] = {}
     tables: Mapping[StepName, Table] = {}
@@ -84,13 +109,13 @@ class Pipeline(Settings):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        problems = list(graph_problems(self.sources, self.tables))
+        problems = list(graph_problems(self.sources, self.tables, self.batch_period, self.params))
         if not self.tables and not self.compact:
             problems.append((("tables",), "There is nothing to do. Declare a table."))
         if self.schedule and not self.start_date:
-            problems.append((("start_date",), "A daily schedule needs its first day, like start_date: 2026-01-01."))
+            problems.append((("start_date",), "A schedule needs its first day, like start_date: 2026-01-01."))
         if self.schedule and self.after:
-            problems.append((("after",), "A pipeline runs daily or after other tables. Keep one of the two."))
+            problems.append((("after",), "A pipeline runs on a schedule or after other tables. Keep one of the two."))
         problems += [
             (("after",), f"{name!r} is not a source with format: table. Declare it as one.")
             for name in self.after
@@ -107,14 +132,46 @@ class Pipeline(Settings):
                 self.resolve(path)
             except ValueError as error:
                 problems.append((where, str(error)))
+        problems += self._param_problems()
+        problems = problems or list(self._own_output_problems())
         if problems:
             raise InvalidPipelineError(problems)
         return self
 
+    def _param_problems(self) -> Problems:
+        for name, value in self.params.items():
+            if name in TIME_PARAMETERS:
+                yield ("params", name), f":{name} comes from the batch or run. Choose another name."
+            try:
+                expand_environment(value)
+            except ValueError as error:
+                yield ("params", name), str(error)
+
+    def _own_output_problems(self) -> Problems:
+        """Tries each source's path on a file such as each table would get."""
+        day = date(2026, 1, 1)
+        for name, source in self.sources.items():
+            pattern = self.resolve(source.dated_path(self.timezone).render(day))
+            for step, table in self.tables.items():
+                if source.is_snapshot or source.format == "table":
+                    is_read = name in table.reads and pattern == self.path_of(step)
+                else:
+                    file = "".join(f"/{column}={day}" for column in table.layout.partition_by) + "/part-00000.parquet"
+                    files = (self.path_of(step) + file, f"{self.path_of(step)}{REJECTS_SUFFIX}/rejects-0.parquet")
+                    is_read = any(locations.glob_regex(pattern).fullmatch(path) for path in files)
+                if is_read:
+                    advice = f"Move the warehouse, or narrow the path. To read that table, name {step} as the input."
+                    yield ("sources", name, "path"), f"This would read the pipeline's own table {step}. {advice}"
+                    break
+
     @property
     def batch_period(self) -> Period:
-        """The length of time that one batch covers."""
-        return DAY
+        """The length of time that one run, and as a rule one batch, covers."""
+        return period_named(self.period or SCHEDULE_PERIODS.get(self.schedule or "", "day"), self.timezone)
+
+    @property
+    def param_values(self) -> dict[str, str]:
+        return {name: expand_environment(value) for name, value in self.params.items()}
 
     def spark_of(self, step: str) -> SparkSettings:
         """The pipeline's Spark settings, overridden by the step's own."""

@@ -11,6 +11,7 @@ from layoutflow.errors import PipelineError, nearest
 from layoutflow.model.base import Location, Problems
 from layoutflow.model.pipeline import Compaction, InvalidPipelineError, Pipeline
 from layoutflow.model.rules import graph_problems
+from layoutflow.model.slices import SLICE_KINDS
 from layoutflow.model.source import Source
 from layoutflow.model.table import Table
 from layoutflow.sizes import MIB
@@ -131,7 +132,8 @@ def _syntax_advice(lines: bytes) -> str:
 def _field_problems(error: ValidationError) -> Problems:
     details = error.errors()
     for detail in details:
-        where, kind, given = detail["loc"], detail["type"], detail["input"]
+        kind, given = detail["type"], detail["input"]
+        where = tuple(part for part in detail["loc"] if part not in SLICE_KINDS)
         if kind == "extra_forbidden":
             yield where, f"Unknown key. {nearest(str(where[-1]), _keys_at(where[:-1]))}"
         elif kind == "missing":
@@ -160,7 +162,7 @@ def _keys_at(where: Location) -> list[str]:
     model: type[BaseModel] = Pipeline
     parts = iter(part for part in where if isinstance(part, str))
     for part in parts:
-        if part in ("sources", "tables", "compact") and model is Pipeline:
+        if (part in ("sources", "tables", "compact") and model is Pipeline) or part == "input":
             next(parts)
         model = next(_models_in(model.model_fields[part].annotation))
     return [key for key in model.model_fields if key != "folder"]
@@ -170,7 +172,7 @@ def _problems_among_valid_parts(settings: dict[str, Any], error: ValidationError
     """Finds problems between the valid parts, since pydantic skips the check of the whole once one part fails."""
     broken_keys = {detail["loc"][0] for detail in error.errors()}
     broken_parts = {detail["loc"][:2] for detail in error.errors()}
-    valid = {key: value for key, value in settings.items() if key not in broken_keys}
+    valid = {key: value for key, value in settings.items() if key not in broken_keys and value is not None}
     for section, model in (("sources", Source), ("tables", Table), ("compact", Compaction)):
         declared = settings.get(section)
         parts = declared.items() if isinstance(declared, dict) else ()
@@ -178,10 +180,14 @@ def _problems_among_valid_parts(settings: dict[str, Any], error: ValidationError
             name: model.model_validate(part) for name, part in parts if (section, name) not in broken_parts
         }
     broken_names = {str(where[1]) for where in broken_parts if where[0] in ("sources", "tables") and where[1:]}
-    yield from graph_problems(valid["sources"], valid["tables"], broken_names)
+    is_timed = broken_keys.isdisjoint(("schedule", "period", "timezone"))
+    period = Pipeline.model_construct(**valid).batch_period if is_timed else None
+    params = None if "params" in broken_keys else valid.get("params") or {}
+    yield from graph_problems(valid["sources"], valid["tables"], period, params, broken_names)
     try:
         Pipeline.model_validate({"name": "unnamed", "warehouse": "."} | valid)
     except InvalidPipelineError as whole:
         # What only follows from leaving a part out is no problem of the file.
         unsure = {"tables", *(broken_keys - {"sources", "compact"}), *(["after"] if "sources" in broken_keys else [])}
+        unsure |= set() if is_timed else {"sources"}
         yield from (problem for problem in whole.problems if problem[0][0] not in unsure)

@@ -6,7 +6,10 @@ from itertools import combinations
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Location, Problems
+from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, parameters_in, variable_in
 from layoutflow.model.format_features import FORMAT_FEATURES, formats_with
+from layoutflow.model.periods import Day, Period
+from layoutflow.model.slice_rules import Shape, Slicing
 from layoutflow.model.source import Source
 from layoutflow.model.table import SAFE_RETENTION, Table, scopes_are_disjoint
 
@@ -20,13 +23,23 @@ def writers_of(name: str, tables: Mapping[str, Table]) -> list[str]:
 
 
 def graph_problems(
-    sources: Mapping[str, Source], tables: Mapping[str, Table], broken: Collection[str] = ()
+    sources: Mapping[str, Source],
+    tables: Mapping[str, Table],
+    period: Period | None,
+    params: Collection[str] | None,
+    broken: Collection[str] = (),
 ) -> Problems:
-    """Checks the sources and tables together. The `broken` ones have errors of their own, and count as declared."""
+    """Checks the sources and tables together.
+
+    The `broken` ones have errors of their own, and count as declared. So has a `period` or `params` that is None.
+    """
+    shapes = _shapes(sources, tables, period or Day())
     stored_names = {table.into or name for name, table in tables.items()}
     known = {*sources, *tables, *stored_names, *broken}
     for name, source in sources.items():
         yield from _under(("sources", name), source.problems())
+        if source.is_dated and (problem := source.dated_path("UTC").problem(period)):
+            yield ("sources", name, "path"), problem
         if name in tables or name in stored_names:
             yield ("sources", name), "A table has this name. Rename one."
     for name, table in tables.items():
@@ -42,7 +55,13 @@ def graph_problems(
         yield from _under((*where, "layout"), table.layout.problems())
         for check in (_transform_problems, _format_problems, _incremental_problems):
             yield from _under(where, check(table))
-        yield from _under(where, _input_problems(table, sources, tables))
+        yield from _under(where, _expression_problems(table, params))
+        yield from _under(where, Slicing(table, shapes, period or Day()).problems())
+        if table.mode is None and (
+            dated := [read for read in table.reads if shapes.get(read, Shape()).is_dated_source]
+        ):
+            advice = "Say mode: append to keep each delivery, or replace for the latest."
+            yield (*where, "mode"), f"{dated[0]} has a {{date}} path. {advice}"
     for stored_name in sorted(stored_names):
         for first, second in combinations(writers_of(stored_name, tables), 2):
             if not scopes_are_disjoint(tables[first].scope, tables[second].scope):
@@ -57,15 +76,25 @@ def graph_problems(
         yield ("tables", cycle[0]), f"These tables feed each other in a cycle: {' -> '.join(cycle)}. Break it."
 
 
-def partition_problem(table: Table, input_partition_by: Collection[str]) -> str | None:
-    """Why `table` cannot follow an input with these partitions one partition at a time."""
-    if set(table.layout.partition_by) <= set(input_partition_by):
-        return None
-    return (
-        "replace_partitions needs the partition columns to be among the input's "
-        f"({', '.join(input_partition_by) or 'none'}). "
-        "Partition the two alike, or use mode: replace or append."
-    )
+def source_shape(source: Source, timezone: str) -> Shape:
+    return Shape(source.dated_path(timezone).period if source.is_dated else None)
+
+
+def _shapes(sources: Mapping[str, Source], tables: Mapping[str, Table], period: Period) -> dict[str, Shape]:
+    """The shape of each input, as far as the file tells it."""
+    shapes = {
+        name: source_shape(source, period.timezone) for name, source in sources.items() if source.format != "table"
+    }
+    # An append table has the batches of its main input, so each round learns of those one step further down.
+    for _ in tables:
+        known = len(shapes)
+        for name, table in tables.items():
+            if name not in shapes and (table.mode != "append" or table.main_input in shapes):
+                batches = Slicing(table, shapes, period).period if table.mode == "append" else None
+                shapes[name] = shapes[table.into or name] = Shape(batches, table.layout.partition_by)
+        if len(shapes) == known:
+            break
+    return shapes
 
 
 def _under(prefix: Location, problems: Problems) -> Problems:
@@ -76,7 +105,7 @@ def _transform_problems(table: Table) -> Problems:
     custom = table.sql or table.python
     if (table.sql and table.python) or (custom and (table.clean or table.join or table.aggregate)):
         yield ("sql" if table.sql else "python",), "This stands alone. Move the other transform to a table of its own."
-    if len(table.input) > 1 and not custom:
+    if len(table.row_inputs) > 1 and not custom:
         yield ("input",), "Only sql and python take several inputs. Use join for the others."
     for join in table.join:
         if join.strategy == "broadcast" and join.how in ("right", "full"):
@@ -121,7 +150,7 @@ def _incremental_problems(table: Table) -> Problems:
         )
     if any(join.how in ("right", "full") for join in table.join):
         yield ("join",), "Right and full joins need the whole left side. Use mode: replace, or how: left."
-    if any(join.table == table.input[0] for join in table.join):
+    if any(join.table == table.main_input for join in table.join):
         yield ("join",), f"With {table.mode}, a join to the input itself would see only part of it. Use mode: replace."
     if table.takes_batches and table.aggregate:
         yield ("aggregate",), "Late rows would give a group two rows. Use mode: replace_partitions."
@@ -138,28 +167,22 @@ def _incremental_problems(table: Table) -> Problems:
             yield ("layout",), "replace_partitions needs partition_by."
         if table.aggregate and (missing := partition_by - set(table.aggregate.by)):
             yield ("aggregate", "by"), f"A group would span partitions. Add {', '.join(sorted(missing))}."
-        if dedupe and dedupe.keys and (missing := partition_by - set(dedupe.keys)):
+        if dedupe and dedupe.keys and not table.has_window and (missing := partition_by - set(dedupe.keys)):
             yield ("clean", "dedupe"), f"Duplicates could span partitions. Add {', '.join(sorted(missing))} to keys."
-        if clean and (moved := partition_by & {*clean.normalize, *clean.derive, *clean.rename, *clean.rename.values()}):
-            yield ("clean",), f"Changing {', '.join(sorted(moved))} moves rows between partitions. Do it upstream."
 
 
-def _input_problems(table: Table, sources: Mapping[str, Source], tables: Mapping[str, Table]) -> Problems:
-    dated = [name for name in table.reads if name in sources and sources[name].is_dated]
-    if dated and table.mode is None:
-        yield (
-            ("mode",),
-            f"{dated[0]} has a {{date}} path. Say mode: append to keep each day, or replace for the latest.",
-        )
-    source = sources.get(table.input[0])
-    upstream = next((tables[step] for step in writers_of(table.input[0], tables)), None)
-    reads_files = source is not None and source.format != "table"
-    if table.mode == "append" and (
-        (reads_files and table.input[0] not in dated) or (upstream and upstream.mode != "append")
-    ):
-        yield ("mode",), "append needs a source with {date} in its path, or an append table. Use mode: replace."
-    if table.mode == "replace_partitions":
-        if reads_files:
-            yield ("mode",), "replace_partitions follows a partitioned table. Take the source in with append first."
-        elif upstream and (problem := partition_problem(table, upstream.layout.partition_by)):
-            yield ("layout", "partition_by"), problem
+def _expression_problems(table: Table, params: Collection[str] | None) -> Problems:
+    for where, text in table.expressions.items():
+        if name := variable_in(text):
+            advice = f"Declare params: {{{name.lower()}: '${{{name}}}'}}, and write :{name.lower()} with no quotes."
+            yield where, f"${{{name}}} is not expanded in an expression. {advice}"
+        for name in parameters_in(text) if params is not None else ():
+            if name not in (known := (*TIME_PARAMETERS, *(params or ()))):
+                yield where, f":{name} is not declared under params. {nearest(name, known)}"
+        may_stamp = where[-1] not in ("where", "delete_when")
+        if table.write_mode != "replace" and (call := clock_in(text, but_stamps=may_stamp)):
+            yield (
+                where,
+                f"With {table.mode}, {call} would make the rows depend on when they were computed. "
+                "Use :date, :start or :end. To record the time, give it a column of its own.",
+            )

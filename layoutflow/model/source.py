@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field
 
 from layoutflow.errors import nearest
-from layoutflow.model.base import Duration, Names, Problems, Settings
+from layoutflow.model.base import Duration, Names, Problems, Settings, TimeZone
+from layoutflow.model.dated_paths import DATE_FIELD, DatedPath
 from layoutflow.model.format_features import formats_with
-from layoutflow.model.periods import DATE_FIELD
 
 EPOCH_FORMATS = ("epoch_seconds", "epoch_millis", "epoch_micros", "epoch_nanos")
 
@@ -101,17 +101,19 @@ def _pattern(text: str) -> str:
 
 class Source(Settings):
     path: str = Field(min_length=1)
-    """A file, folder or glob. {date} or {date:%Y/%m/%d} stands for the run's day."""
+    """A file, folder or glob. {date} or {date:%Y/%m/%d} stands for a delivery's period."""
     format: Literal["csv", "json", "parquet", "delta", "text", "table"]
     """`table` is a table that another pipeline writes."""
     columns: Mapping[str, Annotated[str, AfterValidator(_type_name)]] = {}
     """The columns to keep, with their Spark SQL types."""
     optional: bool = False
-    """A day without files is skipped instead of failing."""
+    """A period without files is skipped instead of failing."""
     lookback: int = Field(0, ge=0, le=3660)
-    """How many earlier days each run checks for new or changed files."""
+    """How many earlier periods each run checks for new or changed files."""
     wait: Duration | None = None
-    """How long Airflow waits for the day's files."""
+    """How long Airflow waits for a delivery, from when it was due."""
+    path_timezone: TimeZone | None = None
+    """The time zone of the hours in the path. None: the pipeline's."""
     optional_columns: Names = ()
     """Declared columns that a file may lack. They are null for its rows."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
@@ -136,6 +138,10 @@ class Source(Settings):
     def is_dated(self) -> bool:
         return DATE_FIELD.search(self.path) is not None
 
+    def dated_path(self, timezone: str) -> DatedPath:
+        """The path of a dated source, in a pipeline of this time zone."""
+        return DatedPath(self.path, self.path_timezone or timezone)
+
     @property
     def is_snapshot(self) -> bool:
         """Whether the source is another job's table in a format with a log, which is read at one version."""
@@ -146,6 +152,8 @@ class Source(Settings):
             yield ("path",), f"{unknown[0]} is not a placeholder. Use {{date}} or {{date:%Y/%m/%d}}."
         if self.lookback and not self.is_dated:
             yield ("lookback",), "lookback needs {date} in the path."
+        if self.path_timezone and not self.dated_path("UTC").has_hours:
+            yield ("path_timezone",), "This is for a path with hours, such as {date:%Y/%m/%d/%H}. Take it out."
         if self.is_dated and (self.is_snapshot or self.format == "table"):
             yield ("path",), f"A {self.format} source is one table. Take {{date}} out of its path."
         if self.columns and self.format == "table":

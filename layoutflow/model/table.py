@@ -1,14 +1,15 @@
 """A table: input, transform, layout and mode."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import timedelta
 from math import nextafter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
-from layoutflow.model.base import Duration, FunctionName, Names, Settings, Size, StepName, Text, one_or_many
+from layoutflow.model.base import Duration, FunctionName, Location, Names, Settings, Size, StepName, Text, one_or_many
 from layoutflow.model.layout import AuditLimits, Layout
+from layoutflow.model.slices import Inputs, Window
 from layoutflow.model.transforms import Aggregate, Clean, Join
 
 SAFE_RETENTION = timedelta(days=7)
@@ -62,8 +63,8 @@ def _count_or_share(value: Any) -> Any:
 
 
 class Table(Settings):
-    input: Names = Field(min_length=1)
-    """A source or table. `sql` and `python` may list several; the first drives incremental modes."""
+    input: Inputs = Field(min_length=1)
+    """A source or table, or for `sql` and `python` several. Each may have a slice: {sales: batch, shops: all}."""
     clean: Clean | None = None
     join: Annotated[tuple[Join, ...], BeforeValidator(one_or_many, json_schema_input_type=Join | tuple[Join, ...])] = ()
     aggregate: Aggregate | None = None
@@ -97,17 +98,64 @@ class Table(Settings):
 
     @property
     def reads(self) -> tuple[str, ...]:
-        """Everything that the table reads, its main input first."""
+        """Everything that the table reads."""
         return tuple(dict.fromkeys((*self.input, *(join.table for join in self.join))))
 
     @property
+    def row_inputs(self) -> list[str]:
+        """The inputs without those that are listed only to give a join's right side its slice."""
+        joined = {join.table for join in self.join}
+        return [name for name in self.input if name not in joined] or list(self.input)[:1]
+
+    @property
+    def main_input(self) -> str:
+        """The input whose batches or partitions the table follows: the first that is not declared `all`."""
+        return next((name for name in self.row_inputs if self.input[name] != "all"), self.row_inputs[0])
+
+    @property
+    def has_window(self) -> bool:
+        return any(isinstance(kind, Window) for kind in self.input.values())
+
+    @property
+    def cleaned_partitions(self) -> set[str]:
+        """The partition columns that `clean` makes or changes."""
+        clean = self.clean or Clean()
+        changed = {name.lower() for name in (*clean.normalize, *clean.derive, *clean.rename, *clean.rename.values())}
+        return {name for name in self.layout.partition_by if name.lower() in changed}
+
+    @property
+    def expressions(self) -> dict[Location, str]:
+        """All of the table's Spark SQL text, by its place in the file."""
+        found: dict[Location, str] = {}
+        self.with_expressions(found.setdefault)
+        return found
+
+    def with_expressions(self, revise: Callable[[Location, str], str]) -> Self:
+        """This table with each piece of Spark SQL replaced by what `revise` makes of it."""
+
+        def revised(part: Any, place: Location, *keys: str) -> Any:
+            update = {
+                key: revise((*place, key), value)
+                if isinstance(value, str)
+                else {name: revise((*place, key, name), text) for name, text in value.items()}
+                for key in keys
+                if (value := getattr(part, key, None))
+            }
+            return part and part.model_copy(update=update)
+
+        parts = {"clean": ("derive", "where"), "aggregate": ("values",), "merge": ("delete_when",)}
+        update = {name: revised(getattr(self, name), (name,), *keys) for name, keys in parts.items()}
+        table: Self = revised(self, (), "sql")
+        return table.model_copy(update=update)
+
+    @property
     def has_transform(self) -> bool:
-        return bool(self.clean or self.join or self.aggregate or self.sql or self.python)
+        return bool(self.clean or self.join or self.aggregate or self.sql or self.python or self.has_window)
 
     @property
     def can_add_rows(self) -> bool:
         multiplies = any(join.how in ("right", "full") or join.relationship != "many_to_one" for join in self.join)
-        return bool(self.sql or self.python or multiplies)
+        return bool(self.sql or self.python or multiplies or self.has_window)
 
     @property
     def scope(self) -> Scope:

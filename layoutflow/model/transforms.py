@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from layoutflow.model.base import Names, Settings, Text, one_or_many
+from layoutflow.model.base import Names, Settings, Text, names_as_keys, one_or_many
 
 Normalizer = Literal["trim", "lower", "upper", "collapse_spaces", "empty_to_null"]
 
@@ -45,13 +45,22 @@ class Aggregate(Settings):
     values: Mapping[str, str] = Field(min_length=1)
 
 
+def _named_alike(given: Any) -> Any:
+    return names_as_keys(given, lambda name: name)
+
+
 class Join(Settings):
     table: str
-    keys: Names = Field(min_length=1)
+    keys: Annotated[
+        Mapping[str, str], BeforeValidator(_named_alike, json_schema_input_type=Names | Mapping[str, str])
+    ] = Field(min_length=1)
+    """The columns that both sides name alike, or left name: right name."""
     how: Literal["inner", "left", "right", "full", "semi", "anti"] = "inner"
     strategy: Literal["auto", "broadcast", "sort_merge", "sort-merge"] = "auto"
     select: Names = ()
     """The right side's columns to bring in. None: all."""
+    prefix: str = ""
+    """Goes before the name of each column that the right side brings in."""
     relationship: Literal["many_to_one", "many_to_many"] = "many_to_one"
     cast_keys: bool = False
     """Cast the right side's keys to the left side's types instead of refusing unequal types."""

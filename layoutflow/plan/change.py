@@ -1,33 +1,47 @@
 """A run's plan: what it reads, and what it replaces."""
 
-import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import date
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from layoutflow.formats.records import Description, StoredLayout, Writer
+from layoutflow.formats.records import WHOLE_INPUT, Batch, Description, StoredLayout, StoredPeriod, Writer
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.hive_paths import partition_values
-from layoutflow.model.periods import Period
+from layoutflow.model.expressions import TIME_PARAMETERS
+from layoutflow.model.periods import Day, Period, key_of, label, start_of
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.model.source import Source
+from layoutflow.model.slice_rules import Slicing
 from layoutflow.model.table import Table
 from layoutflow.plan.inputs import Input
+from layoutflow.plan.request import Request
+from layoutflow.plan.slices import NO_DATE
 from layoutflow.results import RunReport
 
 
 class NothingToDo(Exception):
     """Raised in place of a plan when the table is up to date."""
 
-    def __init__(self, message: str, version: int, exists: bool) -> None:
+    def __init__(self, message: str, version: int, exists: bool, waiting: Mapping[str, str] = {}) -> None:
         super().__init__(message)
-        self.version = version
+        self.version, self.waiting = version, waiting
         self.outcome: Literal["unchanged", "skipped"] = "unchanged" if exists else "skipped"
 
-    def report(self, token: str, step: str, day: date) -> RunReport:
-        return RunReport(token=token, step=step, day=day, outcome=self.outcome, message=str(self), version=self.version)
+    def report(self, token: str, step: str, periods: Sequence[date]) -> RunReport:
+        return RunReport.of(token, step, periods, self.outcome, str(self), version=self.version, waiting=self.waiting)
+
+
+class Unit(NamedTuple):
+    """One batch or date partition to compute."""
+
+    key: str
+    parts: Mapping[str, Sequence[str]]
+    """What it reads of each input that is not read whole: deliveries, batches or folders."""
+
+    @property
+    def start(self) -> date | None:
+        return None if self.key == NO_DATE else start_of(self.key)
 
 
 @dataclass(frozen=True)
@@ -37,27 +51,54 @@ class Change:
     pipeline: Pipeline
     step: str
     table: Table
-    day: date
+    request: Request
     target: Snapshot
     definition: Mapping[str, str]
+    parameters: Collection[str]
+    """The names of those that the transform uses."""
+    slicing: Slicing
     replaces_all: bool
-    rebuild: bool = False
     inputs: Mapping[str, Input] = field(default_factory=dict)
-    """What the step reads, by name, the main input first."""
-    batches: Mapping[str, str] = field(default_factory=dict)
-    """The batches to write anew, with their input's fingerprints."""
+    """What the step reads, by name, in the declared order."""
+    units: Sequence[Unit] = ()
+    """Empty where the inputs are not sliced by time."""
+    batches: Mapping[str, Batch] = field(default_factory=dict)
+    """The records to write anew, with their inputs' fingerprints."""
+    waiting: Mapping[str, str] = field(default_factory=dict)
+    """The batches or date partitions that are out of date and cannot be computed yet, each with the reason."""
+    date_column: str | None = None
+    """The partition column by whose dates the table is computed, one at a time."""
     partitions: frozenset[tuple[str | None, ...]] | None = None
-    """The values of the partitions to recompute."""
+    """The partitions to replace, as their values in `replaced_by`."""
+    changed_folders: Mapping[str, Collection[str]] | None = None
+    """Each input's changed partitions, while it still takes Spark to tell which of this table's they reach."""
     is_forecast: bool = False
     """Whether this is a dry run, against a scratch table."""
 
     @property
-    def period(self) -> Period:
-        return self.pipeline.batch_period
+    def rebuild(self) -> bool:
+        return self.request.rebuild
 
     @property
-    def day_key(self) -> str:
-        return self.period.key(self.day)
+    def periods(self) -> Sequence[date]:
+        return self.request.periods
+
+    @property
+    def period(self) -> Period:
+        """What one unit covers; without units, the run."""
+        return Day(self.pipeline.timezone) if self.date_column else self.slicing.period
+
+    @property
+    def newest_key(self) -> str:
+        """The key of the run's last period."""
+        return key_of(self.periods[-1])
+
+    @property
+    def stored_keys(self) -> set[str]:
+        """The batches or date partitions that the table has records of, if they are of the kind that it takes now."""
+        stored = self.target.state.description
+        is_alike = stored and stored.takes_batches == self.table.takes_batches
+        return self.previous.batches.keys() - {WHOLE_INPUT} if is_alike else set()
 
     @property
     def stamps_batches(self) -> bool:
@@ -74,19 +115,24 @@ class Change:
         """The change in a few words, for the log."""
         keys = sorted(self.batches)
         if self.stamps_batches:
-            batches = f"batch {keys[0]}" if len(keys) == 1 else f"{len(keys):,} batches"
+            batches = f"batch {self.label(keys[0])}" if len(keys) == 1 else f"{len(keys):,} batches"
             return f"{'rebuild from' if self.rebuild else self.table.mode} {batches}"
         return "replace all" if self.partitions is None else f"replace {len(self.partitions):,} partition(s)"
 
+    def label(self, key: str) -> str:
+        return key if key == NO_DATE else label(self.period.containing(self.period.moment(start_of(key))))
+
     def description(self, columns: Mapping[str, str]) -> Description:
         """What the table is once this change has written these columns."""
-        table, stored = self.table, self.target.state.description
+        table, stored, period = self.table, self.target.state.description, self.period
+        stored_period = StoredPeriod(name=period.name, timezone=period.timezone, fields=period.fields)
         return Description(
             table_id=stored.table_id if stored else uuid.uuid4().hex,
             format=table.format,
             mode=table.write_mode,
             layout=StoredLayout.of(table.layout),
             columns=columns,
+            period=stored_period if table.takes_batches else None,
         )
 
     @property
@@ -100,18 +146,11 @@ class Change:
 
     @property
     def main(self) -> Input:
-        """The first of the step's inputs, which decides the batches or partitions to write."""
-        return self.inputs[self.table.input[0]]
+        return self.inputs[self.table.main_input]
 
     @property
-    def dated_source(self) -> Source | None:
-        """The main input, if it is delivered day by day."""
-        source = self.pipeline.sources.get(self.table.input[0])
-        return source if source and source.is_dated else None
-
-    @property
-    def sql_uses_day(self) -> bool:
-        return re.search(r"(?<![:\w]):date\b", self.table.sql or "") is not None
+    def uses_time(self) -> bool:
+        return not set(self.parameters).isdisjoint(TIME_PARAMETERS)
 
     @property
     def is_redefined(self) -> bool:
@@ -121,13 +160,32 @@ class Change:
     def consumed(self) -> dict[str, str]:
         """The fingerprints of the inputs, by which the next run tells whether any has changed."""
         fingerprints = {name: read.fingerprint for name, read in self.inputs.items()}
-        return fingerprints | ({":date": self.day_key} if self.sql_uses_day else {})
+        return fingerprints | ({":date": self.newest_key} if self.uses_time and not self.date_column else {})
+
+    @property
+    def replaced_by(self) -> tuple[str, ...]:
+        """The columns whose values `partitions` lists."""
+        return (self.date_column,) if self.date_column else self.table.layout.partition_by
 
     def partition_of(self, folder: str) -> tuple[str | None, ...]:
-        """The values that `folder`, of this table or its input, has in this table's partition columns."""
+        """The values that `folder`, of this table or its input, has in `replaced_by`."""
         values = partition_values(folder)
-        return tuple(values.get(column) for column in self.table.layout.partition_by)
+        return tuple(values.get(column) for column in self.replaced_by)
+
+    def bindings(self, start: date | None) -> dict[str, str | date | None]:
+        """The value of each parameter for the unit, or the run, that starts at `start`."""
+        values: dict[str, str | date | None] = {**self.pipeline.param_values, **dict.fromkeys(TIME_PARAMETERS)}
+        if start and self.uses_time:
+            values["date"] = Day(self.pipeline.timezone).containing(self.period.moment(start))
+            values["start"] = self.period.moment(start)
+            values["end"] = self.period.interval(start).end if start.year < date.max.year else None
+        return values
+
+    @property
+    def labelled_waiting(self) -> dict[str, str]:
+        return {self.label(key): reason for key, reason in self.waiting.items()}
 
     def nothing(self, message: str) -> NothingToDo:
         """The exception that ends the step as having no work, for this reason."""
-        return NothingToDo(message, self.target.state.version, exists=self.target.state.description is not None)
+        state = self.target.state
+        return NothingToDo(message, state.version, state.description is not None, self.labelled_waiting)

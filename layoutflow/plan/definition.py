@@ -4,15 +4,16 @@ import ast
 import hashlib
 import json
 import re
-import sys
 from collections.abc import Mapping
-from importlib.machinery import PathFinder
 from typing import Any
 
 from layoutflow.errors import TableError
-from layoutflow.model.periods import delivery_span
 from layoutflow.model.pipeline import Pipeline
+from layoutflow.model.rules import source_shape
+from layoutflow.model.slice_rules import Slicing
+from layoutflow.model.slices import Window
 from layoutflow.model.source import Source
+from layoutflow.plan.user_code import module_tree, parameters_of
 
 REBUILD_ADVICE = "Run once with --rebuild (in Airflow, the rebuild Param), or undo the change."
 PERIOD_KEY = "source.period"
@@ -35,19 +36,34 @@ def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
     table = pipeline.tables[step]
     parts = table.model_dump(mode="json", exclude_defaults=True, exclude=_NOT_OF_ROWS)
     parts["timezone"] = pipeline.timezone
+    parts["input"] = table.row_inputs
+    # Which inputs are read by batch is not here, since each batch's fingerprints tell that.
+    parts["slice"] = {
+        name: dict(kind) if isinstance(kind, Window) else kind
+        for name, kind in table.input.items()
+        if isinstance(kind, Window) or (kind == "partition" and name != table.main_input)
+    }
+    for join in parts.get("join", ()):
+        join["keys"] = [left if left == right else [left, right] for left, right in join["keys"].items()]
+    used = parameters_of(pipeline, table)
+    # Hashed, since a value from the environment may be a salt, and a refusal shows what has changed.
+    parts["params"] = {name: _digest(value) for name, value in sorted(pipeline.param_values.items()) if name in used}
     for name in table.reads:
         if name in pipeline.sources:
-            parts["source" if name == table.input[0] else f"sources.{name}"] = _source_parts(pipeline.sources[name])
+            parts["source" if name == table.main_input else f"sources.{name}"] = _source_parts(pipeline.sources[name])
     for name in parts.get("clean", {}).pop("select", ()):
         parts["clean"][f"select.{name}"] = True
     if table.python:
-        parts["python"] = [table.python, _code_digest(table.python.partition(":")[0], pipeline)]
+        parts["python"] = [table.python, _digest(ast.unparse(module_tree(pipeline, table.python)))]
     flat: dict[str, str] = {}
     for key, value in parts.items():
         members = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
         flat |= {name: json.dumps(item) for name, item in members.items()}
-    main = pipeline.sources.get(table.input[0])
-    return flat | ({PERIOD_KEY: delivery_span(main.path)} if main and main.is_dated and table.takes_batches else {})
+    main = pipeline.sources.get(table.main_input)
+    if main and main.is_dated and table.takes_batches:
+        shapes = {table.main_input: source_shape(main, pipeline.timezone)}
+        flat[PERIOD_KEY] = Slicing(table, shapes, pipeline.batch_period).period.name
+    return flat
 
 
 def _source_parts(source: Source) -> dict[str, Any]:
@@ -69,7 +85,10 @@ def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[st
     ]
     if changed:
         described = "; ".join(
-            f"{key} was {stored.get(key, 'unset'):.80}, is {current.get(key, 'unset'):.80}" for key in changed[:4]
+            f"{key} has changed"
+            if key.startswith("params.")
+            else f"{key} was {stored.get(key, 'unset'):.80}, is {current.get(key, 'unset'):.80}"
+            for key in changed[:4]
         )
         raise TableError(
             f"{path} was written under another definition: {described}. {REBUILD_ADVICE}", code="definition_changed"
@@ -87,11 +106,5 @@ def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, 
     return {**stored, **current}
 
 
-def _code_digest(module: str, pipeline: Pipeline) -> str:
-    """Hashes a module's syntax tree, so that comments and formatting do not count. Nothing is imported."""
-    places, spec = [str(pipeline.folder), *sys.path], None
-    for part in module.split("."):
-        spec = PathFinder.find_spec(part, places)
-        places = list(spec.submodule_search_locations or ()) if spec else []
-    source = spec.loader.get_source(spec.name) if spec and spec.loader else None  # type: ignore[attr-defined]
-    return hashlib.sha256(ast.unparse(ast.parse(source or "")).encode()).hexdigest()[:16]
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -2,18 +2,20 @@
 
 import hashlib
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 
 from layoutflow.errors import MissingInputError
-from layoutflow.formats.records import WHOLE_INPUT, Description, TableState
+from layoutflow.formats.records import WHOLE_INPUT, Description, StoredPeriod, TableState
 from layoutflow.formats.registry import FORMATS, open_table
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.data_file import DataFile
+from layoutflow.model.periods import Day, period_named, start_of
 from layoutflow.model.pipeline import Pipeline
+from layoutflow.model.slice_rules import Shape
 from layoutflow.model.source import Source
-from layoutflow.plan.deliveries import Delivery, find_delivery
+from layoutflow.plan.deliveries import Delivery, deliveries_of, find_deliveries, find_delivery, not_delivered
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,7 @@ class FileInput:
     name: str
     source: Source
     deliveries: Mapping[str, Delivery]
-    """The delivery of each batch that is read."""
-    days: Mapping[str, date]
+    """Those that are read, by the key of their own period."""
 
     @property
     def fingerprint(self) -> str:
@@ -36,11 +37,15 @@ class FileInput:
     def byte_count(self) -> int:
         return sum(file.size for delivery in self.deliveries.values() for file in delivery.files)
 
+    def only(self, parts: Collection[str]) -> "FileInput":
+        return replace(self, deliveries={key: self.deliveries[key] for key in parts})
+
     def has_changed(self, pipeline: Pipeline) -> bool:
-        return any(
-            find_delivery(pipeline, self.name, self.days[key]).fingerprint != delivery.fingerprint
-            for key, delivery in self.deliveries.items()
-        )
+        if self.source.is_dated:
+            now = find_deliveries(pipeline, self.name, list(map(start_of, self.deliveries)))
+        else:
+            now = {WHOLE_INPUT: find_delivery(pipeline, self.name, date.min)}
+        return any(now[key].fingerprint != delivery.fingerprint for key, delivery in self.deliveries.items())
 
 
 @dataclass(frozen=True)
@@ -91,6 +96,18 @@ class TableInput:
             return sum(file.rows for file in self.files)
         return sum(writer.batches[key].rows for writer in self.state.writers.values() for key in self.batches)
 
+    def only(self, parts: Collection[str]) -> "TableInput":
+        """Some of the batches or partitions that are read."""
+        return replace(self, folders=set(parts)) if self.batches is None else replace(self, batches=set(parts))
+
+    def shape(self, timezone: str) -> Shape:
+        """A date is the same date in every time zone, so batches of dates take the reader's."""
+        stored, period = self.description.period or StoredPeriod(name=Day.name, timezone=timezone), None
+        if self.description.keeps_batches:
+            period = period_named(stored.name, stored.timezone, stored.fields)
+            period = replace(period, timezone=timezone) if period.column_type == Day.column_type else period
+        return Shape(period, self.description.layout.partition_by)
+
     def has_changed(self, pipeline: Pipeline) -> bool:
         return self.snapshot.has_changed_under(self.files)
 
@@ -112,6 +129,10 @@ class SnapshotInput:
     def byte_count(self) -> int:
         return sum(file.bytes for file in self.snapshot.files)
 
+    @property
+    def row_count(self) -> int:
+        return sum(file.rows for file in self.snapshot.files)
+
     def has_changed(self, pipeline: Pipeline) -> bool:
         return False
 
@@ -119,8 +140,8 @@ class SnapshotInput:
 Input = FileInput | TableInput | SnapshotInput
 
 
-def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
-    """Opens all of a table or source. For a source with a {date} path, that is the day's delivery."""
+def whole_input(pipeline: Pipeline, name: str, start: date, path: str) -> Input:
+    """Opens all of a table or source. For a source with a {date} path, that is what it has for one period."""
     source = pipeline.sources.get(name)
     if source is None or source.format == "table":
         return table_input(name, path)
@@ -130,10 +151,12 @@ def whole_input(pipeline: Pipeline, name: str, day: date, path: str) -> Input:
                 f"Source {name}: {path} is not a {source.format.title()} table. Check the path.", code="missing_input"
             )
         return SnapshotInput(name, snapshot, source.columns)
-    delivery = find_delivery(pipeline, name, day)
-    if not delivery.present:
-        raise missing_delivery(name, delivery)
-    return FileInput(name, source, {WHOLE_INPUT: delivery}, {WHOLE_INPUT: day})
+    found = (
+        deliveries_of(pipeline, name, start) if source.is_dated else {WHOLE_INPUT: find_delivery(pipeline, name, start)}
+    )
+    if error := not_delivered(name, found.values()):
+        raise error
+    return FileInput(name, source, {key: delivery for key, delivery in found.items() if delivery.present})
 
 
 def table_input(name: str, path: str) -> TableInput:
@@ -143,11 +166,3 @@ def table_input(name: str, path: str) -> TableInput:
             f"No pipeline has written the table {path} yet. Run the step that writes it first.", code="missing_input"
         )
     return TableInput(name, snapshot)
-
-
-def missing_delivery(name: str, delivery: Delivery) -> MissingInputError:
-    return MissingInputError(
-        f"Source {name}: no file matches {delivery.pattern}. Check the path and the day. "
-        "If a delivery may be absent, say optional: true; an empty file clears a batch.",
-        code="missing_input",
-    )

@@ -59,7 +59,7 @@ def require_same_definition(change: Change, rebuild: bool) -> None:
     if was and now and was != now:
         # Even a rebuild looks for one delivery for each batch, and would miss or repeat the others.
         raise TableError(
-            f"{path} holds a batch for each {was}, and the path of {table.input[0]} now changes each {now}. "
+            f"{path} holds a batch for each {was}, and {table.main_input} now changes each {now}. "
             f"Undo the change, or backfill a new table. {afresh_advice(change)}",
             code="definition_changed",
         )

@@ -31,10 +31,10 @@ class LocalStorage(TableStorage):
         self.make_folder(parent(path))
         return super().open_output(path)
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
+    def walk(self, folder: str, prefix: str = "") -> Iterator[FileInfo]:
         # pyarrow's listing fails when another writer removes a file or folder under it.
         with suppress(FileNotFoundError, NotADirectoryError), os.scandir(folder) as entries:
-            for entry in entries:
+            for entry in (entry for entry in entries if entry.name.startswith(prefix)):
                 if entry.is_dir():
                     yield from self.walk(entry.path)
                 else:

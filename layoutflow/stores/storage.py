@@ -70,10 +70,14 @@ class Storage:
     def is_folder(self, path: str) -> bool:
         return bool(self.filesystem.get_file_info(self.inner(path)).type == fs.FileType.Directory)
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
-        """Lists all files below `folder`, and none if it is missing."""
-        selector = fs.FileSelector(self.inner(folder), recursive=True, allow_not_found=True)
-        return (self._described(found) for found in self.filesystem.get_file_info(selector) if found.is_file)
+    def walk(self, folder: str, prefix: str = "") -> Iterator[FileInfo]:
+        """Lists all files below `folder` whose path from there starts with `prefix`, and none if it is missing."""
+        selector = fs.FileSelector(self.inner(folder), recursive=not prefix, allow_not_found=True)
+        for found in self.filesystem.get_file_info(selector):
+            if found.is_file and found.base_name.startswith(prefix):
+                yield self._described(found)
+            elif prefix and found.base_name.startswith(prefix):
+                yield from self.walk(self._prefix + found.path)
 
     def children(self, folder: str) -> list[str]:
         """Lists the names of the files and folders in `folder`."""

@@ -21,6 +21,8 @@ class Event(Stored):
     report: RunReport | None = None
     audit: AuditResult | None = None
     failure: Failure | None = None
+    finished_share: float | None = None
+    """How much of a job with several periods is done, from 0 to 1."""
 
 
 def append_event(events_file: Path, event: Event) -> None:

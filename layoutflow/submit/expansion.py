@@ -8,6 +8,7 @@ from layoutflow.submit.job import Job, is_sql_setting
 def with_variables_expanded(job: Job) -> Job:
     pipeline = job.pipeline
     update: dict[str, object] = {"warehouse": pipeline.resolve(pipeline.warehouse), "spark": _expanded(pipeline.spark)}
+    update["params"] = pipeline.param_values
     for section in ("sources", "tables", "compact"):
         update[section] = {
             name: part.model_copy(

@@ -1,13 +1,12 @@
 """What a Spark job is asked to do."""
 
 import uuid
-from datetime import date
 
 from pydantic import Field
 
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import SparkSettings
-from layoutflow.results import Stored
+from layoutflow.results import PeriodStart, Stored
 
 # These lie beside the job's file, if the driver runs beside the submitter.
 EVENTS_FILE = "events.jsonl"
@@ -19,13 +18,16 @@ def is_sql_setting(key: str) -> bool:
 
 
 class Job(Stored):
-    """Some steps of a pipeline, for some days."""
+    """Some steps of a pipeline, for some periods."""
 
     pipeline: Pipeline
     steps: tuple[str, ...]
-    days: tuple[date, ...]
+    periods: tuple[PeriodStart, ...]
+    """Their starts, oldest first."""
     rebuild: bool = False
     dry_run: bool = False
+    keep_going: bool = False
+    """Leave out a period that fails, and fail at the end."""
     audit: bool = False
     """Audit each step in the job itself, where no Airflow task does."""
     token: str = Field(default_factory=lambda: uuid.uuid4().hex)

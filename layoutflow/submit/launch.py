@@ -19,15 +19,21 @@ def run_pipeline(
     days: date | Sequence[date] | None = None,
     *,
     rebuild: bool = False,
+    keep_going: bool = False,
     on_event: Callable[[Event], None] | None = None,
 ) -> list[AuditResult]:
-    """Writes and audits every table in one Spark session. `days` defaults to the last finished day."""
-    days = days or pipeline.batch_period.last_finished(pipeline.timezone)
+    """Writes and audits every table in one Spark session.
+
+    `days` are dates, or for hours datetimes. The default is the last finished period.
+    """
+    period = pipeline.batch_period
+    named = (days,) if isinstance(days, date) else days or (period.last_finished(),)
     job = Job(
         pipeline=pipeline,
         steps=tuple(pipeline.steps),
-        days=(days,) if isinstance(days, date) else tuple(days),
+        periods=tuple(sorted({start for when in named for start in period.named_by(when)})),
         rebuild=rebuild,
+        keep_going=keep_going,
         audit=True,
     )
     return [event.audit for event in submit(job, on_event) if event.audit]

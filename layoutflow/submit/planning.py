@@ -12,17 +12,19 @@ from layoutflow.results import RunReport
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.job import Job
+from layoutflow.submit.requests import requests_of
 
 Plans = Mapping[str, Plan | RunReport]
-"""The plan of each step for the job's first day, or its report if it has nothing to do."""
+"""The plan of each step for the job's first request, or its report if it has nothing to do."""
 NO_PLANS: Plans = {}
 
 LITTLE_WORK_BYTES = 48 * MIB
+LITTLE_WORK_PERIODS = 200
 
 
 def plan_ahead(job: Job) -> Plans:
     """Plans each step whose table and inputs no earlier step will change. The job plans the others in their turn."""
-    pipeline, day = job.pipeline, job.days[0]
+    pipeline, request = job.pipeline, next(requests_of(job))
     for step in job.steps:
         table_storage_for(pipeline.path_of(step))  # Refuses a store that cannot hold tables.
     plans: dict[str, Plan | RunReport] = {}
@@ -31,23 +33,23 @@ def plan_ahead(job: Job) -> Plans:
         reads = pipeline.tables[step].reads if step in pipeline.tables else ()
         if changing.isdisjoint(map(pipeline.path_of, (step, *reads, *pipeline.upstream_of(step)))):
             try:
-                plans[step] = plan_step(pipeline, step, day, job.rebuild, job.dry_run)
+                plans[step] = plan_step(pipeline, step, request)
             except NothingToDo as nothing:
-                plans[step] = report = nothing.report(job.token, step, day)
+                plans[step] = report = nothing.report(job.token, step, request.periods)
                 if report.outcome == "unchanged":
                     continue
             except LayoutflowError as error:
-                if step == job.steps[0]:
+                if step == job.steps[0] and len(job.periods) == 1 and not job.keep_going:
                     raise Failure.of(error, f"{step}: ").error from None
-                break  # The job runs the steps before this one, and then meets the error itself.
+                break  # The job runs the steps and periods before this one, and then meets the error itself.
         changing.add(pipeline.path_of(step))
     return plans
 
 
 def report_without_spark(job: Job, plans: Plans) -> RunReport | None:
-    """Returns the report of a one-step, one-day job that has nothing to write and nothing to register."""
+    """Returns the report of a one-step job that has nothing to write and nothing to register."""
     (step,) = job.steps
-    if not isinstance(report := plans[step], RunReport):
+    if not isinstance(report := plans.get(step), RunReport) or report.day != job.periods[-1]:
         return None
     registration = registration_of(job.pipeline, step)
     return None if registration and registration.unregistered_state() else report
@@ -60,7 +62,8 @@ def has_little_jvm_work(job: Job, plans: Plans) -> bool:
         return True
     changes = [plan for plan in plans.values() if isinstance(plan, Change)]
     if not changes:
-        return len(job.days) == 1  # A first day without work says nothing of the later ones.
+        return len(job.periods) == 1  # A first request without work says nothing of the later ones.
     total = sum(read.byte_count for change in changes for read in change.inputs.values())
     total += sum(file.bytes for change in changes if change.upserts for file in change.target.files)
-    return total * len(job.days) <= LITTLE_WORK_BYTES
+    planned = changes[0].periods
+    return total * len(job.periods) // len(planned) <= LITTLE_WORK_BYTES and len(job.periods) <= LITTLE_WORK_PERIODS

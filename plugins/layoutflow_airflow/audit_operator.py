@@ -10,7 +10,7 @@ from airflow.sdk.exceptions import AirflowSkipException
 from layoutflow.errors import AuditError
 from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
-from layoutflow.model.periods import DAY, Period
+from layoutflow.model.periods import label
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.results import AuditResult, RunReport
 from layoutflow_airflow.task_scope import task_scope
@@ -36,7 +36,6 @@ class LayoutAuditOperator(BaseOperator):
     template_fields: Sequence[str] = ("path", "partitions")
     operator_extra_links = (LayoutLink(),)
     ui_color = "#dcfce7"
-    period: Period = DAY
 
     def __init__(
         self,
@@ -77,7 +76,7 @@ class LayoutAuditOperator(BaseOperator):
         counts = result.model_dump(include={"file_count", "byte_count", "row_count", "partition_count"})
         counts["findings"] = [finding.code for finding in result.findings]
         if result.run:
-            counts["day"] = self.period.key(result.run.day)
+            counts["day"] = label(result.run.day)
         for outlet in self.outlets:
             if isinstance(outlet, Asset):
                 context["outlet_events"][outlet].extra = counts
@@ -113,7 +112,6 @@ class StepAuditOperator(LayoutAuditOperator):
             **kwargs,
         )
         self.pipeline = pipeline
-        self.period = pipeline.batch_period
         self.step = step
         self.write_task_id = write_task_id
 

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pendulum
 from airflow.timetables.base import DagRunInfo, DataInterval, TimeRestriction, Timetable
 
-from layoutflow.model.periods import DAY
+from layoutflow.model.periods import Day
 from layoutflow_airflow.run_day import day_of
 
 
@@ -39,7 +39,7 @@ class DailyTimetable(Timetable):
         return min(self._moment(day), pendulum.datetime(day.year, day.month, day.day)).in_timezone(self.timezone)
 
     def infer_manual_data_interval(self, *, run_after: pendulum.DateTime) -> DataInterval:
-        return self._interval(DAY.last_finished(self.timezone, run_after))
+        return self._interval(Day(self.timezone).last_finished(run_after))
 
     def next_dagrun_info(
         self, *, last_automated_data_interval: DataInterval | None, restriction: TimeRestriction
@@ -48,15 +48,15 @@ class DailyTimetable(Timetable):
             return None
         day = day_of(restriction.earliest, self.timezone)
         if last_automated_data_interval:
-            day = max(day, DAY.step(day_of(last_automated_data_interval.start, self.timezone), 1))
+            day = max(day, Day().step(day_of(last_automated_data_interval.start, self.timezone), 1))
         if not restriction.catchup:
-            day = max(day, DAY.last_finished(self.timezone))
+            day = max(day, Day(self.timezone).last_finished())
         if restriction.latest and day > day_of(restriction.latest, self.timezone):
             return None
-        return DagRunInfo(run_after=self._moment(DAY.step(day, 1), self.at), data_interval=self._interval(day))
+        return DagRunInfo(run_after=self._moment(Day().step(day, 1), self.at), data_interval=self._interval(day))
 
     def _interval(self, day: date) -> DataInterval:
-        return DataInterval(*map(pendulum.instance, DAY.interval(day, self.timezone)))
+        return DataInterval(*map(pendulum.instance, Day(self.timezone).interval(day)))
 
     def _moment(self, day: date, at: time = time()) -> pendulum.DateTime:
         return pendulum.instance(datetime.combine(day, at, ZoneInfo(self.timezone)).astimezone(UTC))

@@ -43,7 +43,7 @@ class LayoutWriteOperator(SubmissionOperator):
             request = run_request(context, self.pipeline)
             self.log.info("Processing %s for %s (%s).", self.step, request.day, self.pipeline.timezone)
             connection = find_connection(settings.connection)
-            job = Job(pipeline=self.pipeline, steps=(self.step,), days=(request.day,), rebuild=request.rebuild)
+            job = Job(pipeline=self.pipeline, steps=(self.step,), periods=(request.day,), rebuild=request.rebuild)
             plans = plan_ahead(job)
             if report := report_without_spark(job, plans) or self._submit(job, plans, connection, context):
                 self.log.info("%s", report_line(report))

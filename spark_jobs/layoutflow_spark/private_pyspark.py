@@ -96,6 +96,23 @@ def _walk(node: Any) -> Iterator[PlanNode]:
             yield from _walk(children.apply(index))
 
 
+def union_aliases(frame: DataFrame, prefix: str) -> list[list[set[str]]]:
+    """For each union in the frame's plan: the aliases with this prefix below each side. No public call shows a plan."""
+    unions: list[list[set[str]]] = []
+
+    def aliases_in(node: Any) -> set[str]:
+        kind, children = node.getClass().getSimpleName(), node.children()
+        if kind == "SubqueryAlias" and node.alias().startswith(prefix):
+            return {node.alias()}
+        below = [aliases_in(children.apply(index)) for index in range(children.size())]
+        if kind == "Union":
+            unions.append(below)
+        return set().union(*below)
+
+    aliases_in(frame._jdf.queryExecution().analyzed())
+    return unions
+
+
 def run_worker_daemon() -> None:
     """Runs Spark's own loop that forks Python workers. A `spark.python.daemon.module` has no public way to."""
     from pyspark.daemon import manager  # Its import loads the worker, which the driver does not need.

@@ -6,7 +6,7 @@ import pytest
 from airflow.timetables.base import TimeRestriction
 
 from layoutflow.errors import PipelineError
-from layoutflow.model.periods import DAY
+from layoutflow.model.periods import Day
 from layoutflow_airflow import build_dag
 from layoutflow_airflow.run_day import run_day
 from layoutflow_airflow.timetable import DailyTimetable
@@ -86,5 +86,5 @@ def test_the_first_scheduled_run(make_pipeline, timezone, catchup):
     dag = build_dag(make_pipeline(schedule="daily", start_date=first, timezone=timezone, airflow={"catchup": catchup}))
     restriction = TimeRestriction(dag.start_date, None, dag.catchup)
     info = dag.timetable.next_dagrun_info(last_automated_data_interval=None, restriction=restriction)
-    assert info.logical_date.in_timezone(timezone).date() == (first if catchup else DAY.last_finished(timezone))
+    assert info.logical_date.in_timezone(timezone).date() == (first if catchup else Day(timezone).last_finished())
     assert dag.start_date <= min(info.logical_date, pendulum.parse(str(first)))

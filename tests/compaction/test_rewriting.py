@@ -125,7 +125,7 @@ def test_5000_files_survive_a_sigkill_while_writing_and_one_while_publishing(lak
     for number in range(5_000):
         lake.put(f"p={number % 5}/{number}.parquet", {"v": [number, -number]})
     before, private = lake.rows("t"), lake.warehouse / "_layoutflow" / "t"
-    job = Job(pipeline=lake.pipeline, steps=["tidy"], days=[dt.date(2026, 1, 1)], audit=True)
+    job = Job(pipeline=lake.pipeline, steps=["tidy"], periods=[dt.date(2026, 1, 1)], audit=True)
     assert kill_when(job, lambda: any(private.glob("staging/*/spill-*")))
     assert len(lake.files("t")) == 5_000
     assert kill_when(job, (private / "records" / "0000000001.json").exists)

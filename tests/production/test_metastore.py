@@ -75,7 +75,7 @@ def test_delta_is_registered_and_another_table_of_the_same_name_is_left_alone(pr
 def test_a_commit_that_missed_the_metastore_is_registered_by_the_next_run(project, metastore, monkeypatch):
     project.deliver("ids.parquet", {"id": range(5)})
     declare(project, metastore.uri, "late", "copy: {input: ids}")
-    job = Job(pipeline=project.pipeline, steps=["copy"], days=[date(2026, 1, 1)])
+    job = Job(pipeline=project.pipeline, steps=["copy"], periods=[date(2026, 1, 1)])
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr("layoutflow_spark.formats.tables.register", lambda *_: 1 / 0)
         project.run()

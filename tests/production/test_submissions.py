@@ -33,7 +33,7 @@ def prepare(project, monkeypatch):
             sources: {{raw: {{path: "s3a://bucket/in", format: parquet}}}}
             tables: {{copy: {{input: raw, python: "rules:same", format: delta, spark: {table_spark}}}}}
             """).pipeline
-        job = Job(pipeline=pipeline, steps=["copy"], days=[date(2026, 1, 1)], **job_options)
+        job = Job(pipeline=pipeline, steps=["copy"], periods=[date(2026, 1, 1)], **job_options)
         with submission.prepare_submission(job) as ready:
             text = Path(ready.properties_file).read_text()
             assert not [key for key in KEYS.values() if key in text + str(ready)]

@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.job import Job
-from layoutflow_spark.run.main import run_job
+from layoutflow_spark.run.job_run import run_job
 from tests.safety.interference import FAULTS, WRITES, Crash, Interference, Pause, failing, interfering
 
 BEFORE = {"p=a/part-0.parquet": 1, "p=a/part-1.parquet": 2, "p=b/part-0.parquet": 3, "p=b/part-1.parquet": 4}
@@ -88,7 +88,7 @@ class ForeignTable:
 
     def compact(self):
         """Without the audit, which would rightly report what the owner does under its eyes."""
-        job = Job(pipeline=self.project.pipeline, steps=["tidy"], days=[date(2026, 1, 1)])
+        job = Job(pipeline=self.project.pipeline, steps=["tidy"], periods=[date(2026, 1, 1)])
         run_job(self.project.engine, job, lambda event: None)
 
     def recover(self):

@@ -62,7 +62,7 @@ def kill_when(job, has_come):
 class Target:
     def __init__(self, folder, chance):
         self.project, self.chance = Project(folder).declare(PIPELINE), chance
-        self.job = Job(pipeline=self.project.pipeline, steps=self.project.pipeline.steps, days=DAYS[-1:], audit=True)
+        self.job = Job(pipeline=self.project.pipeline, steps=self.project.pipeline.steps, periods=DAYS[-1:], audit=True)
         for day in DAYS:
             self.deliver(day)
         started = time.monotonic()

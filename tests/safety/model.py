@@ -10,6 +10,7 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from layoutflow.audit.inspection import audit_table
+from layoutflow.plan.request import Request
 from layoutflow.submit.job import Job
 from layoutflow_spark.run.steps import run_step
 from tests.project import Project
@@ -124,7 +125,7 @@ class History:
         pipeline, failures = self.project.pipeline, self.failures
         window = [run.day - timedelta(days=back) for back in range(pipeline.sources["raw"].lookback + 1)]
         seen = Counter({day: self.deliveries[day] for day in window})
-        job = Job(pipeline=pipeline, steps=pipeline.steps, days=[run.day], rebuild=run.rebuild)
+        job = Job(pipeline=pipeline, steps=pipeline.steps, periods=[run.day], rebuild=run.rebuild)
         self.counts["runs"] += 1
         for number, step in enumerate(job.steps):
             if not self._step(job, step, run.trouble if run.trouble and run.trouble.step == number else None):
@@ -136,7 +137,7 @@ class History:
 
     def _step(self, job, step, trouble):
         def run():
-            return run_step(self.project.engine, job, step, job.days[0])
+            return run_step(self.project.engine, job, step, Request(job.periods, job.rebuild))
 
         if trouble is None:
             return run()

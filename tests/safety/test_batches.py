@@ -113,12 +113,6 @@ def test_a_path_cannot_change_from_days_to_months(project, rebuild):
         project.run(TUESDAY, rebuild=rebuild)
 
 
-def test_a_path_that_repeats_within_a_run_is_refused(project):
-    declare_chain(project, path="in/{date:%a}.csv", source="lookback: 7").deliver("in/Mon.csv", [(1, "a")], HEADER)
-    with pytest.raises(PipelineError, match="taken in twice"):
-        project.run(MONDAY)
-
-
 def test_tables_follow_an_input_that_was_made_afresh(project):
     take_in(declare_chain(project), MONDAY, [(1, "a")])
     delete_table(project, "taken")

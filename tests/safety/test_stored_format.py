@@ -12,6 +12,7 @@ from deltalake import DeltaTable
 from layoutflow import audit_table, load_pipeline
 from layoutflow.errors import TableError
 from layoutflow.formats.parquet.journal import Journal
+from layoutflow.plan.request import Request
 from layoutflow.plan.step import plan_step
 from layoutflow_spark import read_table
 from tests.safety.pipelines import (
@@ -106,7 +107,7 @@ def test_what_others_did_to_a_format_1_delta_table_is_noticed(stored_delta, what
     reports = stored_delta.run(TUESDAY, "events")
     assert (reports["events"].outcome == "unchanged") == (what == "delete")
     assert [key for (key,) in stored_delta.rows("events", "id")] == ([1, 2, 2] if what == "delete" else [1, 2, 2, 3])
-    assert plan_step(stored_delta.pipeline, "by_part", date(2026, 1, 6), False).partitions >= {("a",)}
+    assert plan_step(stored_delta.pipeline, "by_part", Request((date(2026, 1, 6),))).partitions >= {("a",)}
 
 
 def test_keys_of_a_later_release_are_no_damage(stored):

@@ -10,6 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from layoutflow.audit.report import figures
+from layoutflow.audit.text import inputs_text, periods_text
 from layoutflow.results import AuditResult
 from layoutflow.sizes import format_size
 
@@ -28,7 +29,12 @@ def _template() -> Template:
     environment = Environment(
         loader=FileSystemLoader(_HERE), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"size": format_size, "number": "{:,}".format}
+    environment.filters |= {
+        "size": format_size,
+        "number": "{:,}".format,
+        "periods": periods_text,
+        "inputs": inputs_text,
+    }
     return environment.get_template("page.html", globals={"figures": figures})
 
 

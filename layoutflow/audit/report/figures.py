@@ -7,6 +7,7 @@ from math import ceil, floor, log2
 from typing import Any
 
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.model.periods import label
 from layoutflow.results import AuditResult, Cell
 from layoutflow.sizes import format_size, parse_size
 
@@ -155,7 +156,7 @@ def _cell_details(cell: Cell) -> str:
 
 
 def _audit_details(day: date, result: AuditResult) -> str:
-    verdict = f"{day}: {'passed' if result.passed else 'failed'} on {result.audited_at:%Y-%m-%d %H:%M}"
+    verdict = f"{label(day)}: {'passed' if result.passed else 'failed'} on {result.audited_at:%Y-%m-%d %H:%M}"
     return f"{verdict}<br>{_counts(result)}"
 
 

@@ -20,6 +20,7 @@ from layoutflow.layout.hive_paths import NULL_VALUE, partition_folder, value_tex
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.model import locations
 from layoutflow.model.column_types import is_partition_type, type_name
+from layoutflow.model.periods import key_of, start_of
 from layoutflow.stores.registry import storage_for
 
 if TYPE_CHECKING:
@@ -52,6 +53,14 @@ class DeltaFile(DataFile):
 def file_path(logged: str) -> str:
     """A file's path from the URI in its action. That of a shallow clone is absolute, in Hadoop's spelling."""
     return re.sub(r"^file:/(?!/)", "file:///", unquote(logged))
+
+
+def _batch_key(text: object) -> str | None:
+    """From a `_batch` value as Arrow spells it. Someone else's table may have any type of column by that name."""
+    try:
+        return key_of(start_of(text)) if isinstance(text, str) else None
+    except ValueError:
+        return str(text)
 
 
 def commit_path(table_path: str, version: int) -> str:
@@ -189,7 +198,8 @@ class DeltaLog:
         described = zip(
             *(actions[name].to_pylist() for name in ("path", "size_bytes", "num_records")),
             member("deletion_vector", "cardinality"),
-            *(member(group, batch) for group in ("min", "max", "null_count")),
+            *(map(_batch_key, member(group, batch)) for group in ("min", "max")),
+            member("null_count", batch),
             keys,
             strict=True,
         )
@@ -220,5 +230,7 @@ class DeltaLog:
                 return +counts
             for rows in parquet.iter_batches(1 << 20, columns=[name], use_threads=False):
                 keys, numbers = pc.value_counts(rows[name]).flatten()
-                counts.update(dict(zip(keys.cast(pa.string()).to_pylist(), numbers.to_pylist(), strict=True)))
+                counts.update(
+                    dict(zip(map(_batch_key, keys.cast(pa.string()).to_pylist()), numbers.to_pylist(), strict=True))
+                )
         return counts

@@ -190,7 +190,7 @@ class DeltaSnapshot(Snapshot):
             if self.log and not (file.batch_range or file.deleted_rows) and None in self.log.rows_by_batch(file.path):
                 raise TableError(
                     f"{self.path} has rows whose {BATCH_COLUMN} is null, in {file.path}, so the tables that take it in "
-                    f"batch by batch would miss them. Set their {BATCH_COLUMN} to a day, or delete them.",
+                    f"batch by batch would miss them. Set their {BATCH_COLUMN} to a period's start, or delete them.",
                     code="rows_without_batch",
                 )
 
@@ -208,8 +208,6 @@ DELTA = TableFormat(
     spark_conf={
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-        # Delta's parser drops the arguments of a query, which this binds after parsing instead.
-        "spark.sql.legacy.parameterSubstitution.constantsOnly": "true",
         "spark.databricks.delta.snapshotPartitions": "2",
     },
     conditional_put=JavaClass(

@@ -116,14 +116,14 @@ class S3Storage(TableStorage):
 
     def _pages(self, folder: str, **options: Any) -> Iterator[Any]:
         with self._client(folder) as client:
-            yield from client.get_paginator("list_objects_v2").paginate(**self._below(folder), **options)
+            yield from client.get_paginator("list_objects_v2").paginate(**self._below(folder) | options)
 
     def is_folder(self, path: str) -> bool:
         return any(page.get("Contents") for page in self._pages(path, MaxKeys=1))
 
-    def walk(self, folder: str) -> Iterator[FileInfo]:
-        bucket = self._below(folder)["Bucket"]
-        for item in (item for page in self._pages(folder) for item in page.get("Contents", ())):
+    def walk(self, folder: str, prefix: str = "") -> Iterator[FileInfo]:
+        bucket, below = self._below(folder).values()
+        for item in (item for page in self._pages(folder, Prefix=below + prefix) for item in page.get("Contents", ())):
             if not (key := item["Key"]).endswith("/"):
                 yield FileInfo(f"s3://{bucket}/{key}", item["Size"], item["LastModified"].timestamp(), item["ETag"])
 

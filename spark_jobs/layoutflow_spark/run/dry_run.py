@@ -1,12 +1,12 @@
-"""Plans a day against a scratch folder, so that the warehouse stays as it is."""
+"""Plans a run against a scratch folder, so that the warehouse stays as it is."""
 
 from dataclasses import replace
-from datetime import date
 
 from layoutflow.formats.registry import open_table
 from layoutflow.model import locations
 from layoutflow.model.format_features import PLAIN_FORMAT
 from layoutflow.plan.change import Change
+from layoutflow.plan.request import Request
 from layoutflow.plan.step import plan_change
 from layoutflow.submit.job import Job
 
@@ -18,13 +18,13 @@ class DryRun:
         self._scratch = scratch
         self._moved: dict[str, str] = {}
 
-    def plan(self, job: Job, step: str, day: date) -> Change:
+    def plan(self, job: Job, step: str, request: Request) -> Change:
         pipeline = job.pipeline
         path = pipeline.path_of(step)
         own = {path: f"{self._scratch}/{locations.name(path)}"}
         reads_scratch = any(pipeline.path_of(name) in self._moved for name in pipeline.upstream_of(step))
         real_inputs = {real: moved for real, moved in self._moved.items() if real != path}
-        change = plan_change(pipeline, step, day, job.rebuild, real_inputs | own if reads_scratch else real_inputs)
+        change = plan_change(pipeline, step, request, real_inputs | own if reads_scratch else real_inputs)
         self._moved |= own
         table = change.table.model_copy(update={"format": PLAIN_FORMAT})
         return replace(change, table=table, target=open_table(own[path]), replaces_all=True, is_forecast=True)

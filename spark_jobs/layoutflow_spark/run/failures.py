@@ -17,12 +17,13 @@ _MISSING_FILE_STATE = "42K03"
 _WORKER_DIED = ("Python worker exited unexpectedly", "Python worker failed to connect back")
 
 
-def describe_failure(error: Exception) -> Failure:
+def describe_failure(error: Exception, quietly: bool = False) -> Failure:
     step = "".join(f"{note}: " for note in getattr(error, "__notes__", ())[-1:])
     if isinstance(error, LayoutflowError):
         return Failure.of(error, step)
-    with suppress(OSError):  # The stack is for the log only, and cannot be printed once the JVM has gone.
-        traceback.print_exception(error, file=sys.stderr)
+    if not quietly:
+        with suppress(OSError):  # The stack is for the log only, and cannot be printed once the JVM has gone.
+            traceback.print_exception(error, file=sys.stderr)
     is_sparks = type(error).__module__.startswith(("py4j", "pyspark"))
     return Failure.of(_spark_error(error) if is_sparks else _python_error(error), step)
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
@@ -15,6 +16,8 @@ from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import NULL_VALUE, value_text
 from layoutflow.model import locations
 from layoutflow.model.column_types import parse_type
+from layoutflow.model.expressions import constant
+from layoutflow.model.periods import key_of
 from layoutflow.plan.change import Change
 from layoutflow.results import RowCounts
 from layoutflow.stores.registry import for_spark
@@ -25,7 +28,7 @@ from layoutflow_spark.run.new_rows import checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.sql_text import column, in_scope, resolve_columns
-from layoutflow_spark.transforms.chain import columns_of, transform
+from layoutflow_spark.transforms.chain import bound_by_batch, columns_of, transformed
 from layoutflow_spark.transforms.clean import keep_latest
 from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.partitioned import require_few_partitions
@@ -47,7 +50,7 @@ class MergeRows:
 def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     change, settings = inputs.change, inputs.change.table.merge
     assert settings
-    frame = transform(inputs.engine.spark, change, {name: inputs.frame(read) for name, read in change.inputs.items()})
+    frame = reduce(DataFrame.unionByName, transformed(inputs.engine.spark, change, inputs.frames))
     columns = table_columns(change, columns_of(frame))
     _require_plain_scope(change, columns)
     keys, latest_by = (
@@ -73,7 +76,7 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     frame = frame.withColumns(
         {
             _REASON: F.coalesce(*reasons),
-            DELETED: F.coalesce(F.expr(settings.delete_when or "false"), F.lit(False)),
+            DELETED: F.coalesce(F.expr(bound_by_batch(change, settings.delete_when or "false")), F.lit(False)),
             READ_WEIGHT: F.col(READ_WEIGHT) if READ_WEIGHT in frame.columns else F.lit(1).cast("bigint"),
         }
     ).persist()
@@ -131,17 +134,18 @@ def _stage_side_files(
     rejecting = {day for day, is_bad, _, _ in groups if is_bad}
     if rejecting:
         for day, is_bad, _, weight in groups:
-            read_counts.rejected[change.period.key(day)] += weight if is_bad else 0
+            read_counts.rejected[key_of(day)] += weight if is_bad else 0
         read_counts.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
         inputs.require_few_rejected(read_counts, change.main.name)
         read_counts.reject_files += [
-            (change.period.key(day), _stage(rejected.where(F.col(BATCH_COLUMN) == day), staging)) for day in rejecting
+            (key_of(day), _stage(rejected.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging))
+            for day in rejecting
         ]
     folder = f"{locations.PRIVATE_FOLDER}/{locations.name(change.target.path)}/{_MARKERS}"
     markers = frame.where(~is_rejected & F.col(DELETED)).select(*map(column, dict.fromkeys(marker_columns)))
     deleting = {day for day, is_bad, is_deleted, _ in groups if is_deleted and not is_bad}
     side_files = [
-        (change.period.key(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == day), staging)}")
+        (key_of(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging)}")
         for day in deleting
     ]
     return side_files + reject_files(change, read_counts), sum(weight for _, is_bad, _, weight in groups if not is_bad)

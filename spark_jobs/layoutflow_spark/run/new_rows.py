@@ -3,11 +3,12 @@
 import pickle
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
 import pyarrow as pa
 
-from layoutflow.errors import DataError
+from layoutflow.errors import DataError, PipelineError
 from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
 from layoutflow_spark.read.scans import Rows
@@ -40,8 +41,9 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
     """
     table, read, rejected = inputs.change.table, inputs.read_counts.read.total(), inputs.read_counts.rejected.total()
     taken = read - rejected
+    by_input = inputs.rows_by_input if len(inputs.change.inputs) > 1 else {}
     if table.can_add_rows:
-        return RowCounts(read=read, kept=taken, rejected=rejected, written=written)
+        return RowCounts(read=read, kept=taken, rejected=rejected, written=written, inputs=by_input)
     can_filter = (table.clean and table.clean.where) or any(join.how != "left" for join in table.join)
     if represented > taken or (represented < taken and not can_filter):
         raise DataError(
@@ -56,13 +58,14 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
         deduplicated=represented - kept,
         rejected=rejected,
         written=written,
+        inputs=by_input,
     )
 
 
 def new_rows(inputs: StepInputs, staging: str) -> NewRows:
     """Reads, transforms and spills a change's rows. Without a transform, they need not enter the JVM."""
     change, main = inputs.change, inputs.change.main
-    if isinstance(main, FileInput) and not inputs.columns(main):
+    if isinstance(main, FileInput) and len(change.slicing.spread) <= 1 and not inputs.columns(main):
         if not (stored := change.target.state.description):
             raise change.nothing(f"{main.name} is empty, and declares no columns")
         return NewRows(stored.columns, change_spec(change, stored.columns, staging), Spill())
@@ -79,23 +82,33 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
 
 
 def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
-    from layoutflow_spark.transforms.chain import columns_of, distributed, transform
+    from layoutflow_spark.transforms.chain import columns_of, distributed, transformed
     from layoutflow_spark.transforms.query_plan import executed_plan, join_findings
 
     change, table = inputs.change, inputs.change.table
-    frames = {name: inputs.frame(read) for name, read in change.inputs.items()}
-    frame = transform(inputs.engine.spark, change, frames)
-    columns = table_columns(change, columns_of(frame))
-    spec = change_spec(change, columns, staging)
-    frame = distributed(frame, table.layout)
+    frames = transformed(inputs.engine.spark, change, inputs.frames)
+    first = next(frames)
+    produced = columns_of(first)
+    columns = table_columns(change, produced)
+    spec, spills = change_spec(change, columns, staging), []
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
-    if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
-        spill = spill_rows(spec, map(Rows, frame.toArrow().to_batches()), Spill())
-    else:
-        frame, spill = spill_on_executors(frame, spec)
+    for frame in chain([first], frames):
+        if frame is not first and columns_of(frame) != produced:
+            raise PipelineError(
+                "The transform gives different columns for different batches. Make them alike.",
+                code="invalid_transform",
+            )
+        frame = distributed(frame, table.layout)
+        if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
+            spills.append(spill_rows(spec, map(Rows, frame.toArrow().to_batches()), Spill()))
+        else:
+            frame, spill = spill_on_executors(frame, spec)
+            spills.append(spill)
+        if len(spills) > 1:
+            inputs.engine.progress(f"computed {sum(spill.row_count for spill in spills):,} rows")
     query = executed_plan(frame)
     inputs.findings += join_findings(change, query)
-    return NewRows(columns, spec, spill, query)
+    return NewRows(columns, spec, Spill.of(spills), query)
 
 
 def spill_on_executors(frame: "DataFrame", spec: WriteSpec) -> tuple["DataFrame", Spill]:

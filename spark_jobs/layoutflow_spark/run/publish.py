@@ -1,5 +1,6 @@
 """Checks staged files by the audit's rules, and commits them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ from layoutflow.audit.inspection import expectation_for
 from layoutflow.audit.rules import check, graded
 from layoutflow.errors import AuditError, ConflictError
 from layoutflow.formats.listing import Listing
-from layoutflow.formats.records import Batch, Record, TableState, Writer
+from layoutflow.formats.records import Record, TableState, Writer
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.planner import FileTarget
@@ -88,14 +89,12 @@ def change_record(
     side_files: Collection[tuple[str, str]],
 ) -> Record:
     """Makes a change's commit record, without its data files yet. `side_files` pairs a batch with a path."""
-    previous = change.previous
+    previous, beside = change.previous, defaultdict(list)
+    for key, path in side_files:
+        beside[key].append(path)
     batches = {
-        key: Batch(
-            fingerprint=fingerprint,
-            rows=rows_by_batch.get(key, 0),
-            side_files=tuple(path for batch, path in side_files if batch == key),
-        )
-        for key, fingerprint in change.batches.items()
+        key: batch.model_copy(update={"rows": rows_by_batch.get(key, 0), "side_files": tuple(beside[key])})
+        for key, batch in change.batches.items()
     }
     replaced = [batch for key, batch in previous.batches.items() if change.replaces_all or key in batches]
     kept = {path for _, path in side_files}
@@ -107,7 +106,7 @@ def change_record(
             definition=change.definition,
             scope=change.table.scope,
             consumed=change.consumed,
-            day=max(previous.day, change.day_key),
+            day=max(previous.day, change.newest_key),
             batches=batches,
         ),
         forgets_batches=change.replaces_all,

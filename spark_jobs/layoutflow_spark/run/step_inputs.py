@@ -1,17 +1,23 @@
 """Opens a step's inputs, as Arrow scans or as DataFrames, and keeps count of what was read and rejected."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from datetime import date
-from functools import partial, reduce
-from typing import TYPE_CHECKING
+from functools import cached_property, partial, reduce
+from itertools import count, islice
+from typing import TYPE_CHECKING, NamedTuple
 
 from layoutflow.audit.rules import finding
 from layoutflow.errors import DataError
+from layoutflow.formats.records import WHOLE_INPUT
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.column_types import parse_type, to_columns
-from layoutflow.plan.change import Change
+from layoutflow.model.expressions import constant
+from layoutflow.model.periods import start_of
+from layoutflow.plan.change import Change, Unit
 from layoutflow.plan.inputs import FileInput, Input, TableInput
+from layoutflow.plan.slices import NO_DATE
 from layoutflow.results import Finding
 from layoutflow.sizes import MIB, format_size
 from layoutflow_spark.engine import Engine
@@ -27,15 +33,25 @@ if TYPE_CHECKING:
 LARGE_UNSPLITTABLE_BYTES = 256 * MIB
 
 
+class _Parsed(NamedTuple):
+    """One delivery, as Parquet files that Spark can read."""
+
+    paths: Sequence[str]
+    is_staged: bool
+
+
 class StepInputs:
     """The inputs of one change."""
 
     def __init__(self, engine: Engine, change: Change, staging: str) -> None:
         self.engine, self.change, self._staging = engine, change, staging
         self.read_counts = ReadCounts()
-        """The rows read and rejected of the main input, and the rows rejected of the others."""
+        """The rows read and rejected of the inputs that bring rows, and the rows rejected of the others."""
+        self.rows_by_input: dict[str, int] = {}
         self.findings: list[Finding] = []
         self._plans: dict[str, dict[str, ReadPlan]] = {}
+        self._parsed: dict[str, dict[str, _Parsed]] = {}
+        self._frames: dict[tuple[str, tuple[str, ...] | None], DataFrame] = {}
 
     def workers(self, read: Input) -> Workers:
         file_count = (
@@ -47,8 +63,14 @@ class StepInputs:
         """The input's columns and types. Empty for a source that has neither files nor declared columns."""
         if isinstance(read, TableInput):
             return dict(read.description.columns)
-        columns: dict[str, str] = {}
+        columns: dict[str, str] = {} if read.deliveries else dict(read.source.columns)
         for key, plan in self._plans_of(read).items():
+            # Taken one by one, these would stop at the period that lacks the column. So they must be taken so.
+            if len(self.change.periods) > 1 and plan.schema and (lacking := columns.keys() - set(plan.schema.names)):
+                raise DataError(
+                    f"Source {read.name}: {min(lacking)!r} is missing on {key}. Declare the columns.",
+                    code="missing_column",
+                )
             for name, kind in to_columns(plan.schema).items():
                 if columns.setdefault(name, kind) != kind:
                     raise DataError(
@@ -62,25 +84,17 @@ class StepInputs:
         if isinstance(read, TableInput):
             types = {name: parse_type(read.description.columns[name]) for name in read.description.layout.partition_by}
             return TableScan(read.path, types, read.batches).over(read.files, self.workers(read).parallelism)
-        return [scan for key in read.deliveries for scan in self._source_scans(read, key)]
+        return [scan for scans in self._source_scans(read).values() for scan in scans]
 
-    def frame(self, read: Input) -> "DataFrame":
-        from pyspark.sql import functions as F
-
-        from layoutflow_spark.formats.tables import snapshot_frame, table_frame
-
-        if isinstance(read, FileInput):
-            return self._source_frame(read)
-        if isinstance(read, TableInput):
-            frame = table_frame(self.engine.spark, read)
-        else:
-            frame = snapshot_frame(self.engine.spark, read)
-        if read is self.change.main:
-            is_counted = isinstance(read, TableInput) and read.snapshot.is_read_by_file
-            self.read_counts.read[""] = read.row_count if isinstance(read, TableInput) and is_counted else frame.count()
-            if self.change.stamps_batches and not (isinstance(read, TableInput) and read.batches is not None):
-                frame = frame.withColumn(BATCH_COLUMN, F.lit(self.change.period.parse(max(self.change.batches))))
-        return frame
+    def frames(self, unit: Unit | None) -> dict[str, "DataFrame"]:
+        """Each input's slice for one unit; for None, all that the change reads."""
+        frames = {}
+        for name, read in self.change.inputs.items():
+            parts = tuple(unit.parts[name]) if unit and name in unit.parts else None
+            if (name, parts) not in self._frames:
+                self._frames[name, parts] = self._frame(read, parts)
+            frames[name] = self._frames[name, parts]
+        return frames
 
     def count(self, read: Input, task_counts: Iterable[ReadCounts]) -> None:
         """Adds up what tasks read, and stops the step if a batch has more rejected rows than it may."""
@@ -88,7 +102,8 @@ class StepInputs:
         for read_counts in task_counts:
             total.add(read_counts)
         self.require_few_rejected(total, read.name)
-        if read is not self.change.main:
+        self.rows_by_input[read.name] = total.read.total()
+        if read.name not in self._bringing_rows:
             total.read = total.rejected
         self.read_counts.add(total)
 
@@ -98,14 +113,49 @@ class StepInputs:
             read = read_counts.read[batch] or read_counts.read.total()
             if rejected > (round(allowed * read, 3) if allowed < 1 else allowed):
                 raise DataError(
-                    f"{rejected:,} of {read:,} rows of {name} were rejected; max_rejected is {allowed:g}. Nothing was "
-                    "published. Correct them, or raise max_rejected to send them to the rejects table.\n  "
+                    f"{rejected:,} of {read:,} rows of {name}{self._naming(batch)} were rejected; "
+                    f"max_rejected is {allowed:g}. Nothing was published. "
+                    "Correct them, or raise max_rejected to send them to the rejects table.\n  "
                     + "\n  ".join(read_counts.examples),
                     code="too_many_rejected",
                 )
 
+    def _naming(self, batch: str) -> str:
+        return (
+            f" for {self.change.label(batch)}" if len(self.change.batches) > 1 and batch in self.change.batches else ""
+        )
+
+    @cached_property
+    def _bringing_rows(self) -> Collection[str]:
+        return self.change.slicing.spread or self.change.table.row_inputs
+
     def _stamps(self, read: Input) -> bool:
-        return read is self.change.main and self.change.stamps_batches
+        return self.change.stamps_batches and (read is self.change.main or read.name in self.change.slicing.spread)
+
+    def _frame(self, read: Input, parts: Sequence[str] | None) -> "DataFrame":
+        from pyspark.sql import functions as F
+
+        from layoutflow_spark.formats.tables import snapshot_frame, table_frame
+
+        if isinstance(read, FileInput):
+            return self._source_frame(read, list(read.deliveries) if parts is None else parts)
+        spark = self.engine.spark
+        if isinstance(read, TableInput):
+            frame = table_frame(spark, read if parts is None else read.only(parts))
+        else:
+            frame = snapshot_frame(spark, read)
+        if read.name not in self.rows_by_input:
+            # A step's rows are checked against this count, and others may have changed a table that has a log.
+            is_exact = read is not self.change.main or (isinstance(read, TableInput) and read.snapshot.is_read_by_file)
+            whole = (
+                table_frame(spark, read)
+                if parts is not None and isinstance(read, TableInput) and not is_exact
+                else frame
+            )
+            self.count(read, [ReadCounts(Counter({"": read.row_count if is_exact else whole.count()}))])
+        if self._stamps(read) and not (isinstance(read, TableInput) and read.batches is not None):
+            frame = frame.withColumn(BATCH_COLUMN, F.expr(constant(start_of(max(self.change.batches)))))
+        return frame
 
     def _numbers_rows(self, read: Input) -> bool:
         """Whether rows get POSITION, by which a merge keeps file order. Not for code with `*`, which would see it."""
@@ -114,33 +164,43 @@ class StepInputs:
         takes_all_columns = table.sql or table.python or any(re.search(r"[(,]\s*\*", text) for text in expressions)
         return self.change.upserts and read is self.change.main and not takes_all_columns
 
-    def _batch_of(self, key: str) -> tuple[str, date]:
-        """The batch that a delivery's rows go to, and its day. An undated one goes to the newest being written."""
-        batch = key if key in self.change.batches else max(self.change.batches)
-        return batch, self.change.period.parse(batch) if self.change.stamps_batches else self.change.day
+    @cached_property
+    def _batch_reading(self) -> dict[tuple[str, str], str]:
+        return {
+            (name, part): unit.key for unit in self.change.units for name, parts in unit.parts.items() for part in parts
+        }
 
-    def _source_scans(self, read: FileInput, key: str) -> list[SourceScan]:
-        return [
-            SourceScan(
-                task,
-                *self._batch_of(key),
-                parse_type(self.change.period.column_type),
-                self._stamps(read),
-                self._staging,
-                first_position=number << 40 if self._numbers_rows(read) else None,
-            )
-            for number, task in enumerate(self._plans_of(read)[key].tasks)
-        ]
+    def _batch_of(self, read: FileInput, key: str) -> tuple[str, date]:
+        """The batch that a delivery's rows go to, and its start. That of several is the newest."""
+        batch = self._batch_reading.get((read.name, key)) or max(self.change.batches, default=WHOLE_INPUT)
+        run_start = self.change.period.containing(self.change.pipeline.batch_period.moment(self.change.periods[-1]))
+        return batch, run_start if batch in (WHOLE_INPUT, NO_DATE) else start_of(batch)
+
+    def _source_scans(self, read: FileInput) -> dict[str, list[SourceScan]]:
+        numbers, kind = count(), parse_type(self.change.period.column_type)
+        return {
+            key: [
+                SourceScan(
+                    task,
+                    *self._batch_of(read, key),
+                    kind,
+                    self._stamps(read),
+                    self._staging,
+                    first_position=next(numbers) << 40 if self._numbers_rows(read) else None,
+                )
+                for task in plan.tasks
+            ]
+            for key, plan in self._plans_of(read).items()
+        }
 
     def _plans_of(self, read: FileInput) -> dict[str, ReadPlan]:
         if read.name not in self._plans:
-            workers, timezone = self.workers(read), self.change.pipeline.timezone
-            plans = self._plans[read.name] = {
-                key: plan_read(
+            plans = self._plans[read.name] = {}
+            for key, delivery in read.deliveries.items():
+                workers, timezone = self.workers(read.only([key])), self.change.pipeline.timezone
+                plans[key] = plan_read(
                     read.source, delivery, timezone=timezone, parallelism=workers.parallelism, run=workers.map
                 )
-                for key, delivery in read.deliveries.items()
-            }
             large = sorted(
                 (file for plan in plans.values() for file in plan.unsplittable if file.size > LARGE_UNSPLITTABLE_BYTES),
                 key=lambda file: -file.size,
@@ -154,33 +214,42 @@ class StepInputs:
                 )
         return self._plans[read.name]
 
-    def _source_frame(self, read: FileInput) -> "DataFrame":
-        """A source's rows. They are parsed once into staged Parquet, which Spark can prune, size and read again."""
+    def _source_frame(self, read: FileInput, keys: Sequence[str]) -> "DataFrame":
         from pyspark.sql import DataFrame
         from pyspark.sql import functions as F
 
         from layoutflow_spark.read.parquet_frame import parquet_frame
 
-        columns, plans = self.columns(read), self._plans_of(read)
-        if not columns:
+        if not (columns := self.columns(read)):
             raise DataError(
                 f"Source {read.name} has no files to take its columns from. Declare its columns.", code="missing_column"
             )
-        is_numbered = self._numbers_rows(read)
-        columns |= {POSITION: "bigint"} if is_numbered else {}
-        may_be_plain = len(plans) <= 8 and not is_numbered
-        plain = {key: plan for key, plan in plans.items() if may_be_plain and plan.plain_parquet_rows is not None}
-        scans = [scan for key in plans.keys() - plain.keys() for scan in self._source_scans(read, key)]
-        staged = self.workers(read).map(partial(stage_scan, self._staging, columns), scans)
-        task_counts = [read_counts for _, read_counts in staged]
-        frames = (
-            [parquet_frame(self.engine.spark, [path for path, _ in staged], columns)] if staged or not plain else []
-        )
-        for key, plan in plain.items():
-            batch, day = self._batch_of(key)
-            frame = parquet_frame(self.engine.spark, [file.path for file in read.deliveries[key].files], columns)
-            frames.append(frame.withColumn(BATCH_COLUMN, F.lit(day)) if self._stamps(read) else frame)
-            task_counts.append(ReadCounts())
-            task_counts[-1].read[batch] = plan.plain_parquet_rows or 0
-        self.count(read, task_counts)
+        columns |= {POSITION: "bigint"} if self._numbers_rows(read) else {}
+        if read.name not in self._parsed:
+            self._parsed[read.name] = self._parse(read, columns)
+        parsed = {key: self._parsed[read.name][key] for key in keys}
+        staged = [path for files in parsed.values() if files.is_staged for path in files.paths]
+        plain = {key: files.paths for key, files in parsed.items() if not files.is_staged}
+        frames = [parquet_frame(self.engine.spark, staged, columns)] if staged or not plain else []
+        for key, paths in plain.items():
+            frame, batch = (
+                parquet_frame(self.engine.spark, paths, columns),
+                F.expr(constant(self._batch_of(read, key)[1])),
+            )
+            frames.append(frame.withColumn(BATCH_COLUMN, batch) if self._stamps(read) else frame)
         return reduce(DataFrame.unionByName, frames)
+
+    def _parse(self, read: FileInput, columns: Mapping[str, str]) -> dict[str, _Parsed]:
+        """Parses a source once into staged Parquet, which Spark can prune, size and read again."""
+        plans, parsed, task_counts = self._plans_of(read), {}, []
+        if len(plans) <= 8 and not self._numbers_rows(read):
+            for key, plan in plans.items():
+                if plan.plain_parquet_rows is not None:
+                    parsed[key] = _Parsed([file.path for file in read.deliveries[key].files], is_staged=False)
+                    task_counts.append(ReadCounts(Counter({self._batch_of(read, key)[0]: plan.plain_parquet_rows})))
+        scans = {key: found for key, found in self._source_scans(read).items() if key not in parsed}
+        flat = [scan for found in scans.values() for scan in found]
+        staged = self.workers(read).map(partial(stage_scan, self._staging, columns), flat)
+        self.count(read, task_counts + [read_counts for _, read_counts in staged])
+        paths = (path for path, _ in staged)
+        return parsed | {key: _Parsed(list(islice(paths, len(found))), is_staged=True) for key, found in scans.items()}

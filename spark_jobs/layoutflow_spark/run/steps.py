@@ -1,9 +1,9 @@
-"""Runs one step for one day, planning again whenever another writer comes first."""
+"""Runs one step for a run's periods, planning again whenever another writer comes first."""
 
 import os
 import time
-from datetime import date
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Any
 
 from layoutflow.audit.rules import finding
 from layoutflow.errors import ConflictError
@@ -12,6 +12,7 @@ from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.variables import expand_environment
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan
+from layoutflow.plan.request import Request
 from layoutflow.plan.step import Plan, plan_step
 from layoutflow.results import Outcome, RunReport
 from layoutflow.sizes import MIB
@@ -27,46 +28,48 @@ SHUFFLE_PARTITION_BYTES = 16 * MIB
 
 
 def run_step(
-    engine: Engine, job: Job, step: str, day: date, dry_run: DryRun | None = None, planned: Plan | None = None
+    engine: Engine, job: Job, step: str, request: Request, dry_run: DryRun | None = None, planned: Plan | None = None
 ) -> RunReport:
     """Runs a step and reports on it. `planned` is the submitter's plan, which serves the first attempt."""
     started, plans = time.monotonic(), [planned] if planned else []
 
-    def attempt() -> tuple[str, Outcome]:
+    def attempt() -> tuple[str, Mapping[str, str], Outcome]:
         if dry_run and step in job.pipeline.tables:
-            change = dry_run.plan(job, step, day)
-            return change.summary, _write(engine, change, plans_only=not dry_run.is_read_later(job, step))
-        rebuild = job.rebuild and day == job.days[0]
-        plan = plans.pop() if plans else plan_step(job.pipeline, step, day, rebuild, job.dry_run)
+            change = _resolved(engine, dry_run.plan(job, step, request))
+            outcome = _write(engine, change, plans_only=not dry_run.is_read_later(job, step))
+            return change.summary, change.labelled_waiting, outcome
+        plan = plans.pop() if plans else plan_step(job.pipeline, step, request)
         if isinstance(plan, CompactionPlan):
-            return "compaction", Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
-        outcome = _write(engine, plan, plans_only=False)
-        if not plan.target.compacts_in_commit:
-            with engine.sql_settings(_sql_settings(plan, engine.is_local)):
-                outcome = outcome.model_copy(update={"version": maintain(engine, plan)})
-        return plan.summary, outcome
+            return "compaction", {}, Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
+        change = _resolved(engine, plan)
+        outcome = _write(engine, change, plans_only=False)
+        if not change.target.compacts_in_commit:
+            with engine.sql_settings(_sql_settings(change, engine.is_local)):
+                outcome = outcome.model_copy(update={"version": maintain(engine, change)})
+        return change.summary, change.labelled_waiting, outcome
 
     try:
-        message, outcome = retry_on_conflict(
+        message, waiting, outcome = retry_on_conflict(
             attempt, on_retry=lambda conflict: engine.progress(f"conflict: {conflict} Planning again.")
         )
     except NothingToDo as nothing:
-        return nothing.report(job.token, step, day)
+        return nothing.report(job.token, step, request.periods)
     findings = outcome.findings
     if rejected := outcome.rows.rejected:
         remedy = f"See them in {job.pipeline.path_of(step)}{REJECTS_SUFFIX}."
         findings += (finding("rejected_rows", f"{rejected:,} row(s) were rejected.", rejected, 0, remedy),)
-    kind: Literal["planned", "committed"] = "planned" if dry_run else "committed"
-    details: dict[str, Any] = dict(outcome) | {"findings": findings}
-    return RunReport(
-        token=job.token,
-        step=step,
-        day=day,
-        outcome=kind,
-        message=message,
-        seconds=time.monotonic() - started,
-        **details,
-    )
+    details: dict[str, Any] = dict(outcome) | {"findings": findings, "seconds": time.monotonic() - started}
+    kind = "planned" if dry_run else "committed"
+    return RunReport.of(job.token, step, request.periods, kind, message, waiting, **details)
+
+
+def _resolved(engine: Engine, change: Change) -> Change:
+    if change.changed_folders is None:
+        return change
+    from layoutflow_spark.transforms.derived_partitions import with_derived_partitions  # It imports pyspark.
+
+    with engine.sql_settings(_sql_settings(change, engine.is_local)):
+        return with_derived_partitions(engine.spark, change)
 
 
 def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:

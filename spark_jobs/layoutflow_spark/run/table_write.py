@@ -63,6 +63,18 @@ def _rewritten_rows(engine: Engine, change: Change, replacement: Replacement, sp
     return workers.map(partial(spill_scan, spec), scans)
 
 
+def _require_no_partition_left_behind(change: Change, folders: set[str]) -> None:
+    """Without a date partition, :date is the run's. A filter on it would empty every other partition."""
+    if change.uses_time and change.previous.consumed.get(":date") != change.newest_key:
+        for folder in sorted({file.folder for file in change.target.files} - folders):
+            raise DataError(
+                f"This run would empty {folder}, because :date is the run's date: the table has no date partition "
+                "for it to belong to. Nothing was published. Partition it and its input by a date; or, to keep only "
+                "the rows of the run's date, use mode: replace.",
+                code="invalid_transform",
+            )
+
+
 def _require_own_partitions(change: Change, folders: set[str], staging: Staging) -> None:
     if change.partitions is not None:
         for folder in folders:
@@ -71,6 +83,8 @@ def _require_own_partitions(change: Change, folders: set[str], staging: Staging)
                     f"The transform moved rows into {folder}, which this run does not recompute. Use mode: replace.",
                     code="invalid_transform",
                 )
+    if change.table.mode == "replace_partitions" and not (change.date_column or change.rebuild):
+        _require_no_partition_left_behind(change, folders)
     if staging.folds_case:
         kept = {file.folder for file in change.target.files}
         spelled: dict[str, str] = {}

@@ -1,17 +1,18 @@
 """Chains a table's transforms, and assigns rows to buckets or tasks where the layout leaves that to Spark."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from layoutflow.errors import DataError
+from layoutflow.errors import DataError, PipelineError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.column_types import to_columns
+from layoutflow.model.expressions import bound, constant
 from layoutflow.model.layout import Layout
-from layoutflow.plan.change import Change
+from layoutflow.plan.change import Change, Unit
 from layoutflow_spark.private_pyspark import arrow_schema
 from layoutflow_spark.sql_text import column, resolve_columns
 from layoutflow_spark.transforms.aggregate import aggregate
@@ -20,36 +21,78 @@ from layoutflow_spark.transforms.custom import run_python, run_sql
 from layoutflow_spark.transforms.join import join_all
 from layoutflow_spark.write.spec import HIDDEN_COLUMNS, SLOT_COLUMN
 
+UNITS_AT_ONCE = 32
+"""How many batches or dates go into one query. Spark's planning time grows faster than their number."""
 
-def transform(spark: SparkSession, change: Change, frames: Mapping[str, DataFrame]) -> DataFrame:
-    table, frame = change.table, frames[change.main.name]
-    if table.sql or table.python:
-        frame = _custom(spark, change, frames)
+Frames = Callable[[Unit | None], Mapping[str, DataFrame]]
+"""Gives each input's slice for one unit, or for None all that the change reads."""
+
+
+def transformed(spark: SparkSession, change: Change, frames: Frames) -> Iterator[DataFrame]:
+    """The change's new rows, in one frame or several."""
+    if not _goes_unit_by_unit(change):
+        yield _transform(spark, change, frames(None), change.bindings(change.periods[-1]), set())
+        return
+    unique: set[object] = set()
+    for at in range(0, len(change.units), UNITS_AT_ONCE):
+        units = change.units[at : at + UNITS_AT_ONCE]
+        yield reduce(DataFrame.unionByName, [_of_unit(spark, change, unit, frames(unit), unique) for unit in units])
+
+
+def bound_by_batch(change: Change, expression: str) -> str:
+    """Binds an expression over rows of several batches."""
+    cases = {unit.start: bound(expression, change.bindings(unit.start)) for unit in change.units}
+    if len(set(cases.values())) == 1:
+        return next(iter(cases.values()))
+    whens = (f"WHEN {constant(start)} THEN ({text}\n)" for start, text in cases.items() if start)
+    return f"CASE {BATCH_COLUMN} {' '.join(whens)} END"
+
+
+def _goes_unit_by_unit(change: Change) -> bool:
+    """So that the result is the same however many batches or dates a run takes."""
+    table, units = change.table, change.units
+    return bool(units) and bool(
+        table.sql or table.python or change.uses_time or change.date_column or len(units[0].parts) > 1
+    )
+
+
+def _of_unit(
+    spark: SparkSession, change: Change, unit: Unit, frames: Mapping[str, DataFrame], unique: set[object]
+) -> DataFrame:
+    values = change.bindings(unit.start)
+    frame = _transform(spark, change, frames, values, unique)
+    if change.stamps_batches and unit.start:
+        return frame.drop(BATCH_COLUMN).withColumn(BATCH_COLUMN, F.expr(constant(unit.start)))
+    if change.date_column and change.table.has_window:
+        (name,) = resolve_columns(frame, [change.date_column], "layout.partition_by")
+        if (kind := dict(frame.dtypes)[name]) not in ("date", "string"):
+            raise PipelineError(
+                f"layout.partition_by: under a window, {name!r} must be a date, not {kind}.", code="invalid_layout"
+            )
+        return frame.where(column(name).eqNullSafe(F.lit(unit.start and unit.key).cast(kind)))
+    return frame
+
+
+def _transform(
+    spark: SparkSession,
+    change: Change,
+    frames: Mapping[str, DataFrame],
+    values: Mapping[str, str | date | None],
+    unique: set[object],
+) -> DataFrame:
+    table, frame = change.table.with_expressions(lambda _, text: bound(text, values)), frames[change.main.name]
+    if table.sql:
+        frame = run_sql(spark, table.sql, frames)
+    if table.python:
+        frame = run_python(change, frames, {name: values[name] for name in change.parameters})
     if table.clean:
         frame = clean(frame, table.clean)
     if table.join:
-        frame = join_all(frame, change.main, table.join, frames, change.inputs)
+        frame = join_all(frame, change.main, table.join, frames, change.inputs, unique)
     if table.aggregate:
         return aggregate(frame, table.aggregate)
     keeps_batch = change.stamps_batches or (table.clean and BATCH_COLUMN in table.clean.select)
     return frame if keeps_batch else frame.drop(BATCH_COLUMN)
-
-
-def _custom(spark: SparkSession, change: Change, frames: Mapping[str, DataFrame]) -> DataFrame:
-    table, main = change.table, change.main.name
-
-    def run(frame: DataFrame, day: date) -> DataFrame:
-        given = {**frames, main: frame}
-        return run_sql(spark, table.sql, given, day) if table.sql else run_python(table.python or "", given)
-
-    if not change.stamps_batches:
-        return run(frames[main], change.day)
-    # One batch at a time, so that the result is the same however many batches a run takes in.
-    days = [change.period.parse(key) for key in change.batches]
-    parts = [
-        run(frames[main].where(F.col(BATCH_COLUMN) == day), day).withColumn(BATCH_COLUMN, F.lit(day)) for day in days
-    ]
-    return reduce(DataFrame.unionByName, parts)
 
 
 def columns_of(frame: DataFrame) -> dict[str, str]:

@@ -14,23 +14,33 @@ from layoutflow_spark.sql_text import column, resolve_columns
 
 
 def join_all(
-    left: DataFrame, main: Input, joins: Sequence[Join], frames: Mapping[str, DataFrame], inputs: Mapping[str, Input]
+    left: DataFrame,
+    main: Input,
+    joins: Sequence[Join],
+    frames: Mapping[str, DataFrame],
+    inputs: Mapping[str, Input],
+    unique: set[object],
 ) -> DataFrame:
-    rights = {join: _right_side(frames[join.table], join) for join in joins}
-    declared_order = [*left.columns, *(name for join in joins for name in rights[join].columns)]
+    """`unique` collects the right sides whose keys have been checked, so that the next batch need not."""
+    sides = [(join, _right_side(frames[join.table], join)) for join in joins]
+    declared_order = [*left.columns, *(name for _, right in sides for name in right.columns)]
     if all(join.how == "inner" and set(join.keys) <= set(left.columns) for join in joins):
         # Inner joins on the left side's own columns commute. One that needs no shuffle must precede any that does.
-        joins = sorted(
-            joins, key=lambda join: (not bucketed_alike(main, inputs[join.table]), inputs[join.table].byte_count)
-        )
-    for join in joins:
-        left = _join(left, rights[join], join, bucketed_alike(main, inputs[join.table]))
+        sides.sort(key=lambda side: (not bucketed_alike(main, inputs, side[0]), inputs[side[0].table].byte_count))
+    for join, right in sides:
+        checked = (frames[join.table], *join.keys.values(), *join.keys)
+        left = _join(left, right, join, bucketed_alike(main, inputs, join), is_checked=checked in unique)
+        unique |= {checked} if _needs_unique_keys(join) else set()
     return left.select(*(column(name) for name in dict.fromkeys(declared_order) if name in left.columns))
 
 
-def bucketed_alike(left: Input, right: Input) -> bool:
-    first, second = layout_of(left), layout_of(right)
-    return bool(first.buckets) and (first.buckets, first.bucket_by) == (second.buckets, second.bucket_by)
+def bucketed_alike(main: Input, inputs: Mapping[str, Input], join: Join) -> bool:
+    left, right = layout_of(main), layout_of(inputs[join.table])
+    return bool(left.buckets) and (left.buckets, right_names(join, left.bucket_by)) == (right.buckets, right.bucket_by)
+
+
+def right_names(join: Join, names: Sequence[str]) -> tuple[str, ...]:
+    return tuple(join.keys.get(name, name) for name in names)
 
 
 def layout_of(read: Input) -> Layout:
@@ -38,14 +48,31 @@ def layout_of(read: Input) -> Layout:
 
 
 def _right_side(frame: DataFrame, join: Join) -> DataFrame:
-    keys = resolve_columns(frame, join.keys, f"join.keys in {join.table}")
+    """The keys under their left names, and the columns to bring in."""
+    keys = resolve_columns(frame, join.keys.values(), f"join.keys in {join.table}")
     selected = resolve_columns(frame, join.select, "join.select") or [
         name for name in frame.columns if name != BATCH_COLUMN
     ]
-    return frame.select(*map(column, dict.fromkeys(keys + ([] if join.how in ("semi", "anti") else selected))))
+    brought = {name: join.prefix + name for name in selected if name not in keys and join.how not in ("semi", "anti")}
+    if shared := sorted({name.lower() for name in join.keys} & {name.lower() for name in brought.values()}):
+        raise _name_clash(shared, join)
+    named = [*zip(keys, join.keys, strict=True), *brought.items()]
+    return frame.select(*(column(name).alias(new) for name, new in named))
 
 
-def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool) -> DataFrame:
+def _name_clash(names: Sequence[str], join: Join) -> PipelineError:
+    return PipelineError(
+        f"join: both sides have {', '.join(names)}. List the columns of {join.table} to keep in select, "
+        "give them a prefix, or rename them.",
+        code="invalid_transform",
+    )
+
+
+def _needs_unique_keys(join: Join) -> bool:
+    return join.relationship == "many_to_one" and join.how not in ("semi", "anti")
+
+
+def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool, is_checked: bool) -> DataFrame:
     keys = resolve_columns(left, join.keys, "join.keys")
     for key, right_key in zip(keys, resolve_columns(right, keys, "join.keys"), strict=True):
         kind, right_kind = dict(left.dtypes)[key], dict(right.dtypes)[right_key]
@@ -59,12 +86,8 @@ def _join(left: DataFrame, right: DataFrame, join: Join, is_bucketed_alike: bool
     if shared := sorted(
         {name.lower() for name in left.columns if name not in keys} & {name.lower() for name in right.columns}
     ):
-        raise PipelineError(
-            f"join: both sides have {', '.join(shared)}. List the columns of {join.table} to keep in select, "
-            "or rename them.",
-            code="invalid_transform",
-        )
-    if join.relationship == "many_to_one" and join.how not in ("semi", "anti"):
+        raise _name_clash(shared, join)
+    if _needs_unique_keys(join) and not is_checked:
         _require_unique(right, keys, join)
     if join.strategy == "broadcast":
         right = F.broadcast(right)

@@ -8,7 +8,7 @@ from layoutflow.audit.rules import finding
 from layoutflow.plan.change import Change
 from layoutflow.results import Finding, QueryPlan
 from layoutflow_spark.private_pyspark import executed_nodes
-from layoutflow_spark.transforms.join import layout_of
+from layoutflow_spark.transforms.join import layout_of, right_names
 
 
 def executed_plan(frame: DataFrame) -> QueryPlan:
@@ -39,7 +39,7 @@ def join_findings(change: Change, plan: QueryPlan) -> Iterator[Finding]:
             != right.buckets,
             f"they are bucketed by {list(left.bucket_by)} and {list(right.bucket_by)}, "
             f"and joined on {list(join.keys)}. "
-            "Bucket both by the join keys, in one order.": left.bucket_by != right.bucket_by
+            "Bucket both by the join keys, in one order.": right_names(join, left.bucket_by) != right.bucket_by
             or set(join.keys) != set(left.bucket_by),
             "a key is cast or cleaned before the join. Do that before bucketing.": join.cast_keys
             or bool(changed & set(join.keys)),

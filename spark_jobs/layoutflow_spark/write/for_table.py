@@ -1,6 +1,7 @@
 """Derives the columns and the WriteSpec of a write from the declared table."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from layoutflow.errors import PipelineError, nearest
 from layoutflow.formats.records import Description
@@ -41,7 +42,10 @@ def table_columns(change: Change, produced: Mapping[str, str], drops_batch: bool
 
 
 def change_spec(change: Change, columns: Mapping[str, str], staging: str) -> WriteSpec:
-    return spec_for(change.table.layout, columns, staging, change.target, change.description(columns))
+    spec = spec_for(change.table.layout, columns, staging, change.target, change.description(columns))
+    # The limits are for one period, however many a commit takes.
+    count = len(change.periods)
+    return replace(spec, partition_limit=spec.partition_limit * count, file_limit=spec.file_limit * count)
 
 
 def spec_for(

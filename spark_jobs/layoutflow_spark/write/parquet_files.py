@@ -14,6 +14,7 @@ from layoutflow.errors import TableError, TransientError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import file_name
 from layoutflow.model import locations
+from layoutflow.model.periods import key_of
 from layoutflow.stores.registry import table_storage_for
 from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
@@ -113,11 +114,11 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
     target = planned.path(uuid.uuid4().hex, spec)
     path, storage = f"{spec.staging}/{locations.name(target)}", table_storage_for(spec.staging)
-    days: set[date] = set()
+    starts: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:
         for rows in segments.rows(planned.slices):
-            days.update(pc.unique(rows[BATCH_COLUMN]).to_pylist() if spec.tracks_batches else ())
+            starts.update(pc.unique(rows[BATCH_COLUMN]).to_pylist() if spec.tracks_batches else ())
             yield rows
 
     with storage.open_output(path) as sink:
@@ -138,5 +139,5 @@ def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> S
         total = 0
         if spec.has_checksum and written.schema_arrow.equals(spec.file_schema):
             total = sum(map(checksum, written.iter_batches(16_384, use_threads=False)))
-        file = DataFile(target, source.size(), row_count, tuple(sorted(map(str, days))))
+        file = DataFile(target, source.size(), row_count, tuple(sorted(map(key_of, starts))))
     return StagedFile(file, total, spec.file_statistics(footer, spec.file_schema) if spec.file_statistics else None)

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layoutflow.layout.data_file import BATCH_COLUMN
+from layoutflow.model.periods import key_of
 from layoutflow.sizes import KIB, MIB
 from layoutflow_spark.read.scans import ReadCounts, Rows, Scan, conform
 from layoutflow_spark.write.blocks import Block, SpillFile, raw_bytes, read_blocks
@@ -130,4 +131,4 @@ def _observe(batch: pa.RecordBatch, spec: WriteSpec, spill: Spill) -> None:
             spill.columns_with_nan.add(column.name)
     if spec.tracks_batches:
         for entry in pc.value_counts(batch[BATCH_COLUMN]).to_pylist():
-            spill.rows_by_batch[str(entry["values"])] += entry["counts"]
+            spill.rows_by_batch[key_of(entry["values"])] += entry["counts"]

@@ -77,8 +77,7 @@ def _replaced_rows(change: Change, replacement: Replacement, kinds: dict[str, st
         return None
     if change.partitions is None:
         return is_one_of(BATCH_COLUMN, change.batches, kinds[BATCH_COLUMN])
-    names = change.table.layout.partition_by
-    return in_partitions([dict(zip(names, values, strict=True)) for values in change.partitions], kinds)
+    return in_partitions([dict(zip(change.replaced_by, values, strict=True)) for values in change.partitions], kinds)
 
 
 def _require_no_foreign_values(target: DeltaSnapshot, replaced: DataFrame, foreign: list[str]) -> None:

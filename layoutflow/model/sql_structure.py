@@ -1,0 +1,48 @@
+"""What validation needs to know of a query's structure. The parser is imported only where it is needed."""
+
+import re
+from collections.abc import Iterator
+
+from layoutflow.model.expressions import code_of
+
+
+def has_union(query: str) -> bool:
+    return re.search(r"\bunion\b", code_of(query), re.IGNORECASE) is not None
+
+
+def union_branches(query: str) -> Iterator[list[set[str]]]:
+    """For each UNION whose rows can reach the result: the tables, in lower case, that each side reads.
+
+    Raises ValueError if the query has a UNION and cannot be parsed.
+    """
+    if not has_union(query):
+        return
+    from sqlglot import ParseError, TokenError, exp, parse_one
+
+    try:
+        tree = parse_one(query, dialect="spark")
+    except (ParseError, TokenError) as error:
+        raise ValueError(str(error).splitlines()[0]) from None
+    named = {cte.alias.lower(): cte.this for cte in tree.find_all(exp.CTE)}
+
+    def tables_in(node: exp.Expression, within: frozenset[str]) -> set[str]:
+        # A table that only filters, as in WHERE id IN (SELECT ...), brings no rows.
+        parts = node.walk(prune=lambda part: isinstance(part, exp.Where | exp.Having))
+        names = {part.name.lower() for part in parts if isinstance(part, exp.Table)}
+        inner = names & named.keys() - within
+        return (names - inner).union(*(tables_in(named[name], within | {name}) for name in inner))
+
+    for union in tree.find_all(exp.Union):
+        if not union.find_ancestor(exp.Where, exp.Having):
+            around = frozenset([cte.alias.lower()] if (cte := union.find_ancestor(exp.CTE)) else ())
+            yield [tables_in(side, around) for side in (union.this, union.expression)]
+
+
+def columns_in(expression: str) -> set[str] | None:
+    """The columns that an expression names, in lower case. None if it cannot be parsed."""
+    from sqlglot import ParseError, TokenError, exp, parse_one
+
+    try:
+        return {column.parts[0].name.lower() for column in parse_one(expression, dialect="spark").find_all(exp.Column)}
+    except (ParseError, TokenError):
+        return None

@@ -1,0 +1,161 @@
+"""Decides which batches or date partitions a run computes.
+
+There is one rule. Each is a function of a slice of each input, and is computed again when one of those slices changes.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import date
+from functools import cached_property
+
+from layoutflow.errors import MissingInputError
+from layoutflow.formats.records import Batch
+from layoutflow.model.periods import Period, key_of, start_of
+from layoutflow.model.sql_structure import has_union
+from layoutflow.plan.change import Change, Unit
+from layoutflow.plan.inputs import Input
+from layoutflow.plan.request import ALL_TIME
+from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedInput, SlicedSource
+
+_WHOLE = "all:"
+"""Goes before the fingerprint of an input that was read whole, so that a change of slice is a change of fingerprint."""
+
+
+class UndeliveredError(MissingInputError):
+    """Some of the run's own periods lack a delivery. It reads as the first one's error."""
+
+    def __init__(self, by_period: Mapping[date, MissingInputError]) -> None:
+        first = next(iter(by_period.values()))
+        super().__init__(str(first), code=first.code)
+        self.by_period = by_period
+
+
+class UnitPlanner:
+    """`sliced` has the main input first. `period` is what one batch or partition covers."""
+
+    def __init__(
+        self, change: Change, period: Period, sliced: Sequence[SlicedInput], whole: Mapping[str, Input]
+    ) -> None:
+        self.change, self.period, self._sliced, self._whole = change, period, sliced, whole
+        self._spread = [read for read in sliced if read.name in change.slicing.spread]
+        self._sources = [read for read in sliced if isinstance(read, SlicedSource)]
+        self._whole_fingerprints = {name: _WHOLE + read.fingerprint for name, read in whole.items()}
+        self._stored = change.previous.batches
+        run = change.pipeline.batch_period
+        self._keys_of = {start: list(map(key_of, period.overlapping(run.interval(start)))) for start in change.periods}
+        self.own_keys = {key for keys in self._keys_of.values() for key in keys}
+        self.offered = {key for read in self._spread if not isinstance(read, SlicedSource) for key in read.keys}
+        """The keys that input tables have rows for."""
+        self._looked_at = self.own_keys.union(*(source.keys for source in self._sources))
+
+    def plan(self) -> Change:
+        """The change with its units, and with those that must wait."""
+        units, batches, waiting = [], {}, {}
+        for key in sorted(filter(self._is_in_bounds, self._candidates())):
+            slices = {read.name: read.slice_of(key) for read in self._sliced}
+            if not self.has_rows(key):
+                continue
+            if reason := self._reason_to_wait(key, slices):
+                waiting[key] = reason
+            elif reason is None:
+                units.append(Unit(key, {name: found.parts for name, found in slices.items()}))
+                main, *others = ((name, found.fingerprint) for name, found in slices.items())
+                batches[key] = Batch(fingerprint=main[1], others=dict(others) | self._whole_fingerprints)
+        if not (self.change.rebuild and self._stored):
+            self._require_own_deliveries()
+        reads = {
+            read.name: read.reading({part for unit in units for part in unit.parts[read.name]}) for read in self._sliced
+        }
+        inputs = {name: reads.get(name) or self._whole[name] for name in self.change.table.reads}
+        return replace(self.change, inputs=inputs, units=tuple(units), batches=batches, waiting=waiting)
+
+    def has_rows(self, key: str) -> bool:
+        """Whether any input has something that belongs to this key."""
+        return any(read.slice_of(key).parts for read in self._spread)
+
+    def _candidates(self) -> set[str]:
+        return set(filter(self._is_stale, self.offered | self._looked_at | self.change.stored_keys))
+
+    def _is_in_bounds(self, key: str) -> bool:
+        bounds = self.change.request.bounds
+        return bounds is ALL_TIME or key == NO_DATE or bounds.start <= self.period.moment(start_of(key)) < bounds.end
+
+    def _is_stale(self, key: str) -> bool:
+        change, stored = self.change, self._stored.get(key)
+        if stored is None or change.replaces_all:
+            return True
+        # A batch keeps what it joined, and the columns that it had, until its period is run again.
+        follows_all = key in self.own_keys or not change.stamps_batches
+        if (follows_all or key in self._looked_at) and (
+            self._is_redefined or stored.version < change.previous.defined_in
+        ):
+            return True
+        for name, fingerprint in self._whole_fingerprints.items():
+            was = stored.others.get(name)
+            if was != fingerprint and (follows_all or (was is not None and not was.startswith(_WHOLE))):
+                return True
+        return any(
+            self._was(stored, read) != read.slice_of(key).fingerprint
+            for read in self._sliced
+            if not isinstance(read, SlicedSource)
+            or ((key in read.keys or key in read.sharing_keys) and not self._has_expired(read, key, stored))
+        )
+
+    @cached_property
+    def _is_redefined(self) -> bool:
+        return self.change.is_redefined
+
+    def _was(self, stored: Batch, read: SlicedInput) -> str | None:
+        """The fingerprint that the input's slice had when the batch was made."""
+        return stored.fingerprint if read is self._sliced[0] else stored.others.get(read.name)
+
+    def _has_expired(self, source: SlicedSource, key: str, stored: Batch | None) -> bool:
+        was = stored and self._was(stored, source)
+        return was not in (None, "", ABSENT) and not source.slice_of(key).parts
+
+    def _reason_to_wait(self, key: str, slices: Mapping[str, Slice]) -> str | None:
+        """Why the key cannot be computed now. Empty where that is no news: its main input is optional and absent."""
+        stored = self._stored.get(key)
+        for source in self._sources:
+            if not (delay := slices[source.name].delay):
+                continue
+            if delay.code != "missing_input":
+                return f"{source.name} is still being written"
+            if self._has_expired(source, key, stored):
+                return f"the files of {source.name} are gone"
+            if not self._counts_as_empty(source):
+                return "" if source is self._sliced[0] and source.source.optional else f"{source.name} has not come"
+        for join in self.change.table.join:
+            is_empty = join.table in slices and not (slices[join.table].parts or key == NO_DATE)
+            if is_empty and join.how in ("inner", "semi") and stored is None:
+                return f"{join.table} has nothing for it"
+        return None
+
+    def _counts_as_empty(self, source: SlicedSource) -> bool:
+        """An optional source that is absent must not hold up the other sides of a union."""
+        table = self.change.table
+        may_unite = has_union(table.sql) if table.sql else bool(table.python and source.source.columns)
+        return source.source.optional and source in self._spread and may_unite
+
+    def _require_own_deliveries(self) -> None:
+        """Raises if a period of the run has something to load, and nothing of it can be loaded."""
+
+        errors = {}
+        for start, keys in self._keys_of.items() if self._sources else ():
+            found = {key: self._delay_of(key) for key in keys}
+            if any(found.values()) and all(error or not self.has_rows(key) for key, error in found.items()):
+                errors[start] = next(filter(None, found.values()))
+        if errors:
+            raise UndeliveredError(errors)
+
+    def _delay_of(self, key: str) -> MissingInputError | None:
+        """A source that is only looked up is not needed while the key has no rows."""
+        for source in self._sources:
+            if not (delay := source.slice_of(key).delay):
+                continue
+            if not (source.source.optional and delay.code == "missing_input"):
+                if source in self._spread or self.has_rows(key):
+                    return delay
+            elif source is self._sliced[0] and not self._counts_as_empty(source):
+                break
+        return None

@@ -1,0 +1,52 @@
+"""Cuts a job's periods into the runs that each step takes in one commit."""
+
+from collections.abc import Iterator, Sequence
+from datetime import date
+
+from layoutflow.errors import LayoutflowError
+from layoutflow.model.pipeline import Pipeline
+from layoutflow.plan.deliveries import deliveries_of
+from layoutflow.plan.request import Request
+from layoutflow.sizes import GIB
+from layoutflow.stores.registry import storage_for
+from layoutflow.submit.job import Job
+
+# Large enough that a backfill rewrites a partition's last file only a few times; small enough to bound the room
+# that staging needs, and the work that a crash undoes.
+MOST_PERIODS, MOST_BYTES = 1000, 4 * GIB
+
+
+def requests_of(job: Job) -> Iterator[Request]:
+    periods = job.periods
+    if job.rebuild:
+        # It takes every period that a table holds, and only a run for one period may lack that one's delivery.
+        yield Request(periods[:1], rebuild=True, dry_run=job.dry_run)
+        periods = periods[1:]
+    while periods:
+        count = _count_that_fits(job, periods[:MOST_PERIODS]) if periods[1:] else 1
+        yield Request(periods[:count], dry_run=job.dry_run)
+        periods = periods[count:]
+
+
+def _count_that_fits(job: Job, periods: Sequence[date]) -> int:
+    pipeline = job.pipeline
+    reads = {name for step in job.steps if step in pipeline.tables for name in pipeline.tables[step].reads}
+    dated = [name for name, source in pipeline.sources.items() if source.is_dated and name in reads]
+    if not dated:
+        return len(periods)
+    sizes: dict[str, int] = {}
+    listed = storage_for(pipeline.path_of(dated[0])).prefetch(lambda start: _sizes(pipeline, dated, start), periods, 16)
+    for count, found in enumerate(listed):
+        sizes |= found
+        if count and sum(sizes.values()) > MOST_BYTES:
+            return count
+    return len(periods)
+
+
+def _sizes(pipeline: Pipeline, names: Sequence[str], start: date) -> dict[str, int]:
+    """By pattern, since several periods can share a delivery."""
+    try:
+        found = [delivery for name in names for delivery in deliveries_of(pipeline, name, start).values()]
+    except LayoutflowError:
+        return {}  # The step that reads it meets the error again, and reports it under its name.
+    return {delivery.pattern: sum(file.size for file in delivery.files) for delivery in found}

@@ -1,0 +1,170 @@
+"""Runs a job's steps for its periods, many in each commit, and narrows a failure down to the period that causes it."""
+
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import date
+
+from layoutflow.audit.inspection import audit_run
+from layoutflow.audit.receipts import Failure, Receipt, write_receipt
+from layoutflow.audit.text import failure_message
+from layoutflow.errors import AuditError, DataError, MissingInputError
+from layoutflow.formats.registration import registration_of
+from layoutflow.model.locations import PRIVATE_FOLDER
+from layoutflow.model.periods import Interval, label
+from layoutflow.plan.request import Request
+from layoutflow.plan.units import UndeliveredError
+from layoutflow.results import RunReport
+from layoutflow.stores.registry import table_storage_for
+from layoutflow.submit.events import Event
+from layoutflow.submit.job import Job
+from layoutflow.submit.planning import NO_PLANS, Plans
+from layoutflow.submit.requests import requests_of
+from layoutflow_spark.engine import Engine
+from layoutflow_spark.run.dry_run import DryRun
+from layoutflow_spark.run.failures import describe_failure
+from layoutflow_spark.run.steps import run_step
+
+LISTED_FAILURES = 20
+
+
+def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans = NO_PLANS) -> None:
+    """`plans` serve the first attempts of the first request."""
+    run, done = _JobRun(engine, job, emit, plans), 0
+    for request in requests_of(job):
+        with _dry_run(engine, job) as dry_run:
+            for number, _ in enumerate(run.steps(request, dry_run), 1):
+                emit(Event(finished_share=(done + len(request.periods) * number / len(job.steps)) / len(job.periods)))
+        done += len(request.periods)
+        if run.failures and not job.keep_going:
+            raise min(run.failures, key=lambda failed: failed[0])[1]
+    if run.failures:
+        raise _all_of(job, run.failures)
+
+
+class _JobRun:
+    def __init__(self, engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans) -> None:
+        self._engine, self._job, self._emit, self._plans = engine, job, emit, dict(plans)
+        self.failures: list[tuple[date, Exception]] = []
+
+    def steps(self, request: Request, dry_run: DryRun | None) -> Iterator[str]:
+        """Runs each step for the periods that the steps before it have passed, and yields its name."""
+        job, passed = self._job, dict[str, set[date]]()
+        for step in job.steps:
+            upstream = [passed[name] for name in job.pipeline.upstream_of(step) if name in passed]
+            periods = set(request.periods).intersection(*upstream)
+            if self.failures and not job.keep_going:
+                periods = {start for start in periods if all(start < failed for failed, _ in self.failures)}
+            passed[step] = self._attempt(step, replace(request, periods=tuple(sorted(periods))), dry_run)
+            yield step
+        self._plans.clear()
+
+    def _attempt(self, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
+        """Runs the step for as many of the periods as it can, and returns those that the next steps may take."""
+        if not request.periods:
+            return set()
+        try:
+            report = self._write(step, request, dry_run)
+        except Exception as error:
+            if not (_is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
+                raise
+            return self._go_around(error, step, request, dry_run)
+        self._emit(Event(report=report))
+        if not dry_run:
+            self._check(step, report)
+        return set() if report.outcome == "skipped" else set(request.periods)
+
+    def _go_around(self, error: Exception, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
+        job, periods, period = self._job, request.periods, self._job.pipeline.batch_period
+        if isinstance(error, UndeliveredError):
+            for start, missing in error.by_period.items():
+                missing.add_note(step)
+                self.failures.append((start, missing))
+            first = min(error.by_period)
+            rest = [start for start in periods if (start not in error.by_period if job.keep_going else start < first)]
+            bounds = request.bounds if job.keep_going else Interval(request.bounds.start, period.moment(first))
+            return self._attempt(step, replace(request, periods=tuple(rest), bounds=bounds), dry_run)
+        is_by_batch = step in job.pipeline.tables and job.pipeline.tables[step].takes_batches
+        if not (is_by_batch and periods[1:]) or isinstance(error, MissingInputError) or dry_run:
+            self.failures.append((periods[0] if is_by_batch else periods[-1], error))
+            return set()
+        middle, count = len(periods) // 2, len(self.failures)
+        cut = period.moment(periods[middle])
+        earlier = replace(request, periods=periods[:middle], bounds=Interval(request.bounds.start, cut))
+        later = replace(request, periods=periods[middle:], bounds=Interval(cut, request.bounds.end))
+        passed = self._attempt(step, earlier, dry_run)
+        return passed | self._attempt(step, later, dry_run) if job.keep_going or len(self.failures) == count else passed
+
+    def _write(self, step: str, request: Request, dry_run: DryRun | None) -> RunReport:
+        first, last = label(request.periods[0]), label(request.periods[-1])
+        self._emit(Event(progress=f"{step} {first if first == last else f'{first} to {last}'}: starting"))
+        # A plan is for the whole request, which an earlier step's failure narrows.
+        plan = self._plans.pop(step, None) if not self.failures else None
+        with _naming(step), _registering(self._engine, self._job, step):
+            return (
+                plan if isinstance(plan, RunReport) else run_step(self._engine, self._job, step, request, dry_run, plan)
+            )
+
+    def _check(self, step: str, report: RunReport) -> None:
+        job = self._job
+        if not job.audit:
+            write_receipt(job.pipeline.path_of(step), job.token, Receipt(report=report))
+        elif report.outcome != "skipped":
+            result = audit_run(job.pipeline, step, report)
+            self._emit(Event(audit=result))
+            if not result.passed:
+                raise AuditError(failure_message(result), code="audit_failed")
+
+
+def _is_of_a_period(error: Exception) -> bool:
+    """Whether other periods may well pass. A wrong query, or a store that is down, fails them all."""
+    return isinstance(describe_failure(error, quietly=True).error, DataError | MissingInputError)
+
+
+def _all_of(job: Job, failures: Sequence[tuple[date, Exception]]) -> Exception:
+    ordered = sorted(failures, key=lambda failed: failed[0])
+    described: list[tuple[date, Failure]] = [(start, describe_failure(error, quietly=True)) for start, error in ordered]
+    lines = [f"  {label(start)} [{failure.code}] {failure.message}" for start, failure in described[:LISTED_FAILURES]]
+    starts = list(dict.fromkeys(start for start, _ in described))
+    if others := dict.fromkeys(label(start) for start, _ in described[LISTED_FAILURES:]):
+        lines.append(f"  Also: {', '.join(others)}.")
+    head = f"{len(starts):,} of {len(job.periods):,} {job.pipeline.batch_period.name}(s) failed; the others are done."
+    return DataError("\n".join([head, *lines]), code="periods_failed")
+
+
+@contextmanager
+def _naming(step: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        error.add_note(step)
+        raise
+
+
+@contextmanager
+def _registering(engine: Engine, job: Job, step: str) -> Iterator[None]:
+    if job.dry_run or not (registration := registration_of(job.pipeline, step)):
+        yield
+        return
+    from layoutflow_spark.formats import metastore, tables
+
+    if job.rebuild and registration.has_other_layout_than(job.pipeline.tables[step]):
+        metastore.withdraw(engine.spark, registration)
+    yield
+    if registration.unregistered_state():
+        tables.register(engine.spark, registration)
+
+
+@contextmanager
+def _dry_run(engine: Engine, job: Job) -> Iterator[DryRun | None]:
+    if not job.dry_run:
+        yield None
+        return
+    # A cluster's executors share nothing with the driver but the warehouse.
+    shared = f"{job.pipeline.resolve(job.pipeline.warehouse)}/{PRIVATE_FOLDER}/.dry-run-{job.token}"
+    scratch = tempfile.mkdtemp(prefix="layoutflow-") if engine.is_local else shared
+    try:
+        yield DryRun(scratch)
+    finally:
+        table_storage_for(scratch).delete_folder(scratch)

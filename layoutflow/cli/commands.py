@@ -204,6 +204,6 @@ def doctor(
 
     has_failed = False
     for check in examine(files or sorted(Path("dags").glob("*.y*ml"))):
-        print(f"{'ok  ' if check.passed else 'FAIL'}  {check.subject}: {check.detail}", flush=True)
-        has_failed |= not check.passed
+        print(f"{check.verdict:4}  {check.subject}: {check.detail}", flush=True)
+        has_failed |= check.verdict == "FAIL"
     raise typer.Exit(int(has_failed))

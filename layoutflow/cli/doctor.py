@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from layoutflow.errors import LayoutflowError, MissingInputError, SetupError, with_code
 from layoutflow.formats.registration import registration_of
+from layoutflow.model.dated_paths import DATE_FIELD
 from layoutflow.model.locations import PRIVATE_FOLDER, parent
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.pipeline_file import load_pipeline
@@ -27,7 +28,7 @@ from layoutflow.submit.submission import job_jars, master_of
 
 class Check(NamedTuple):
     subject: str
-    passed: bool
+    verdict: Literal["ok", "warn", "FAIL"]
     detail: str
 
 
@@ -40,7 +41,7 @@ def examine(files: Sequence[Path]) -> Iterator[Check]:
                 yield check._replace(subject=f"{file}: {check.subject}")
         except LayoutflowError as error:
             # Without its connections, the other checks would look at some other cluster or store.
-            yield Check(str(file), False, with_code(error))
+            yield Check(str(file), "FAIL", with_code(error))
 
 
 def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
@@ -51,19 +52,22 @@ def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
             "jars", lambda: f"{len(job_jars(settings, spark_conf.connectors(job).packages))} besides Spark's own"
         )
         yield _check("warehouse", lambda: _writable(pipeline.resolve(pipeline.warehouse)))
-        for name in pipeline.sources:
-            yield _check(f"source {name}", partial(_source, job, name))
+        for name, source in pipeline.sources.items():
+            # Another pipeline's table is not there before that pipeline has run.
+            yield _check(f"source {name}", partial(_source, job, name), source.optional or source.format == "table")
         for name in pipeline.compact:
             yield _check(f"table {name}", partial(_writable, parent(pipeline.path_of(name))))
         if any(pipeline.spark_of(step).metastore for step in pipeline.tables):
             yield _check("metastore", partial(_metastores, pipeline))
 
 
-def _check(subject: str, look: Callable[[], str]) -> Check:
+def _check(subject: str, look: Callable[[], str], may_be_missing: bool = False) -> Check:
     try:
-        return Check(subject, True, look())
+        return Check(subject, "ok", look())
     except (LayoutflowError, OSError, ValueError) as error:
-        return Check(subject, False, with_code(error))
+        return Check(
+            subject, "warn" if may_be_missing and isinstance(error, MissingInputError) else "FAIL", with_code(error)
+        )
 
 
 def _master(master: str) -> str:
@@ -104,10 +108,14 @@ def _writable(folder: str) -> str:
 
 
 def _source(job: Job, name: str) -> str:
-    """Opens a file of the source. A dated source's files, or another pipeline's table, may not have come yet."""
-    source, delivery = job.pipeline.sources[name], find_delivery(job.pipeline, name, job.periods[0])
+    """Opens a file of the source. The last delivery of a dated one may not have come yet, so any other will do."""
+    pipeline, source = job.pipeline, job.pipeline.sources[name]
+    delivery = find_delivery(pipeline, name, job.periods[0])
+    if source.is_dated and not delivery.present:
+        undated = source.model_copy(update={"path": DATE_FIELD.sub("**", source.path)})
+        delivery = find_delivery(pipeline.model_copy(update={"sources": {name: undated}}), name, job.periods[0])
+    if not delivery.present:
+        raise MissingInputError(f"No file matches {delivery.pattern}. Check the path.", code="missing_input")
     for file in delivery.files[:1]:
         storage_for(file.path).open(file.path).close()
-    if not (delivery.present or source.is_dated or source.optional or source.format == "table"):
-        raise MissingInputError(f"No file matches {delivery.pattern}. Check the path.", code="missing_input")
     return f"{len(delivery.files):,} file(s) at {delivery.pattern}"

@@ -19,6 +19,18 @@ def test_a_sound_pipeline_passes_and_leaves_nothing_behind(project):
     assert not project.warehouse.exists()
 
 
+def test_a_dated_source_needs_a_file_of_some_day(project):
+    tables = TABLES.replace("in.csv", "'in/{date:%Y/%m/%d}/*.csv'").replace("input: raw", "input: raw, mode: append")
+    status, (failure,) = doctor(project.declare(tables).file)
+    assert (status, "No file matches" in failure) == (1, True)
+    optional = CliRunner().invoke(
+        app, ["doctor", str(project.declare(tables.replace("csv}", "csv, optional: true}")).file)]
+    )
+    assert (optional.exit_code, "\nwarn " in optional.output) == (0, True)
+    project.deliver("in/2020/01/31/a.csv", [(1,)], "id")
+    assert doctor(project.declare(tables).file) == (0, [])
+
+
 def test_every_fault_is_reported_at_once(project, monkeypatch):
     monkeypatch.setenv("JAVA_HOME", str(project.folder))
     monkeypatch.setattr("layoutflow.submit.spark_install.version", {"pyspark": "4.1.3", "pyspark-client": "4.1.2"}.get)

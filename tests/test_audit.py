@@ -4,6 +4,7 @@ import shutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyarrow import csv, orc
 from typer.testing import CliRunner
 
 from layoutflow import audit_table
@@ -185,3 +186,10 @@ def test_the_commands_exit_statuses(written):
     assert call("validate", written.file).exit_code == 0
     assert call("validate", written.file, "absent.yaml").exit_code == 2
     assert call("run", written.file, "--start", "2026-01-02", "--end", "2026-01-01").exit_code == 2
+
+
+@pytest.mark.parametrize(("write", "named"), [(orc.write_table, "ORC"), (csv.write_csv, "CSV")])
+def test_a_table_of_another_format_is_not_called_damaged(tmp_path, write, named):
+    write(pa.table({"n": [1, 2]}), tmp_path / "000000_0")
+    (found,) = audit_table(str(tmp_path)).findings
+    assert (found.code, named in found.message, "remove" in found.remedy) == ("unreadable_files", True, False)

@@ -108,8 +108,11 @@ def _worst(measures: Mapping[str, int], unit: Callable[[int], str]) -> list[str]
 
 def _integrity(listing: Listing) -> Findings:
     if bad := listing.unreadable:
-        message = f"{len(bad):,} file(s) are missing, empty, cut off or not Parquet."
-        yield finding("unreadable_files", message, len(bad), 0, "Restore or remove them.", bad)
+        message, remedy = f"{len(bad):,} file(s) are missing, empty, cut off or not Parquet.", "Restore or remove them."
+        if listing.other_format:
+            message = f"This is no Parquet table: its files are {listing.other_format}."
+            remedy = "Leave them as they are. Only Parquet and Delta tables can be audited."
+        yield finding("unreadable_files", message, len(bad), 0, remedy, bad)
     if left := listing.leftovers:
         message = f"{len(left):,} file(s) of an unfinished write are in the table; some readers count their rows."
         yield finding("leftover_staging", message, len(left), 0, "Delete them once no job is writing here.", left)

@@ -31,6 +31,8 @@ class Listing:
     """Files with other content, under names that were compacted away."""
     unrelated: tuple[str, str] | None = None
     """Two files that seem to be different tables."""
+    other_format: str | None = None
+    """What the files are, where none of them is Parquet."""
     is_rejects: bool = False
     """Whether these are a table's rejected rows, whose files follow its batches and not a size."""
 

@@ -3,12 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 
 import pyarrow.parquet as pq
 
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected, readable_footer
 from layoutflow.formats.parquet.compacted_names import Returned, returned_files
 from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.file_kinds import SIGNATURE_BYTES, other_than_parquet
+from layoutflow.layout.parquet.footer import row_count_of
 from layoutflow.layout.parquet.schema_union import unrelated_files
 from layoutflow.model.locations import is_hidden, parent
 from layoutflow.stores.registry import storage_for
@@ -51,7 +54,7 @@ def list_parquet(path: str, wanted: PartitionFilter, trusted: Mapping[str, DataF
         footer = readable_footer(storage, f"{path}/{name}")
         if footer is not None:
             schemas[described(footer.schema)].append(name)
-        return None if footer is None else DataFile(name, size, footer.num_rows)
+        return None if footer is None else DataFile(name, size, row_count_of(footer))
 
     partitions, unreadable = defaultdict(list), []
     for (name, size), file in zip(sizes, storage.each(inspect, sizes), strict=True):
@@ -70,4 +73,12 @@ def list_parquet(path: str, wanted: PartitionFilter, trusted: Mapping[str, DataF
         returned_copies=returned.copies,
         reused_names=returned.changed,
         unrelated=unrelated,
+        other_format=_other_format(path, sizes) if len(unreadable) == len(sizes) else None,
     )
+
+
+def _other_format(path: str, sizes: list[tuple[str, int]]) -> str | None:
+    for name, size in [entry for entry in sizes if entry[1]][:1]:
+        with suppress(FileNotFoundError), storage_for(path).open(f"{path}/{name}") as file:
+            return other_than_parquet(file.read(min(size, SIGNATURE_BYTES)))
+    return None

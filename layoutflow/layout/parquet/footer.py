@@ -41,6 +41,10 @@ class FooterHead:
     def plain(self) -> "FooterHead":
         return FooterHead.of_schema(self.schema.plain())
 
+    @cached_property
+    def for_reading(self) -> "FooterHead":
+        return FooterHead.of_schema(self.schema.for_reading())
+
     def empty_file(self) -> pa.BufferReader:
         """A Parquet file with this schema and no rows."""
         fields = thrift.Decoder(self.content).struct(_SCHEMA) | {
@@ -83,6 +87,18 @@ def without_arrow_types(footer: bytes) -> bytes:
 
 def parse_footer(footer: bytes) -> pq.FileMetaData:
     return pq.read_metadata(_as_file(footer))
+
+
+def row_count_of(footer: pq.FileMetaData) -> int:
+    """The rows that readers find. Some writers leave a stale total in the footer."""
+    return sum(footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+
+
+def retyped_for_reading(source: pa.NativeFile) -> pq.FileMetaData:
+    """The file's footer under the types of `Node.for_reading`."""
+    footer = read_footer(source)
+    head = head_of(footer)
+    return parse_footer(head.for_reading.content + footer[len(head.content) :])
 
 
 def open_plain(source: pa.NativeFile, dictionary_columns: tuple[str, ...] = ()) -> pq.ParquetFile:

@@ -107,6 +107,15 @@ class Node:
     def optional(self) -> "Node":
         return replace(self, element=self.element | {_REPETITION: (I32, OPTIONAL)})
 
+    def for_reading(self) -> "Node":
+        """The same stored bytes with ENUM as text and INT96 as bytes, since pyarrow misreads both."""
+        if self.physical_type == "INT96":
+            return self.plain()
+        if self.annotation == "ENUM":
+            element = {field: value for field, value in self.element.items() if field != _LOGICAL}
+            return Node(element | {_CONVERTED: (I32, _CONVERTED_TYPES.index("STRING"))})
+        return replace(self, children=tuple(child.for_reading() for child in self.children))
+
     def plain(self) -> "Node":
         """The same stored bytes, under types that pyarrow reads and writes without converting a value."""
         kept = [_TYPE, _LENGTH, _REPETITION, _NAME]

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from layoutflow.errors import TableError, cannot_compact
 from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.file_kinds import SIGNATURE_BYTES, other_than_parquet
 from layoutflow.layout.parquet.arrow_view import arrow_view
 from layoutflow.layout.parquet.footer import (
     FooterHead,
@@ -81,6 +82,9 @@ def read_kinds(table_path: str, files: Sequence[DataFile]) -> list[tuple[DataFil
             except (ValueError, LookupError, OSError) as error:
                 if isinstance(error, OSError) and (error.errno or storage.is_store_failure(error)):
                     raise  # The store failed, not the file.
+                if other := other_than_parquet(source.read_at(min(SIGNATURE_BYTES, source.size()), 0)):
+                    reason = f"{file.path} is not readable Parquet but {other}, and only Parquet is compacted"
+                    raise cannot_compact(table_path, reason, code="unreadable_file") from None
                 raise TableError(
                     f"{table_path}/{file.path} is not readable Parquet ({error}). Remove or restore it. "
                     "Nothing was changed.",
@@ -116,7 +120,7 @@ def _kind_of(source: pa.NativeFile) -> tuple[int, FileKind]:
     kind = FileKind(
         head, tuple(keys.items()), footer.created_by or "", codec, order, bloom_filters, packings, categories
     )
-    return footer.num_rows, kind
+    return sum(group.num_rows for group in groups), kind
 
 
 def _categoricals(view: pa.Schema) -> dict[str, pa.DictionaryType]:

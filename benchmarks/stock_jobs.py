@@ -125,7 +125,7 @@ def careful_read(source: dict[str, Any]) -> float:
 
     from layoutflow import Pipeline
     from layoutflow.plan.deliveries import find_delivery
-    from layoutflow_spark.read.sources import plan_read
+    from layoutflow_spark.read.sources import Tally, plan_read
     from layoutflow_spark.tasks import Workers
 
     spark.range(9).collect()
@@ -137,7 +137,7 @@ def careful_read(source: dict[str, Any]) -> float:
     plan = plan_read(
         pipeline.sources["raw"], delivery, timezone="UTC", parallelism=workers.parallelism, run=workers.map
     )
-    assert sum(workers.map(lambda task: sum(map(len, task.read(print))), plan.tasks))
+    assert sum(workers.map(lambda task: sum(map(len, task.read(print, Tally()))), plan.tasks))
     return time.perf_counter() - started
 
 

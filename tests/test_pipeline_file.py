@@ -155,6 +155,12 @@ def test_a_missing_file_is_named(tmp_path):
         ('path: x, format: csv, timestamp_format: "%Y-%m-%d %I:%M"', "not a whole format"),
         ("path: x, format: csv, timestamp_format: epoch", "epoch_seconds"),
         ('path: x, format: text, pattern: "(?=a)"', "RE2"),
+        ("path: x, format: csv, quote: double", "one punctuation mark"),
+        ("path: x, format: csv, escape: ';'", "differ from the delimiter"),
+        ("path: x, format: csv, extra_fields: ignore", "header: false"),
+        ("path: x, format: csv, columns: {day: date}, date_format: {dya: yyyy-MM-dd}", "Did you mean 'day'"),
+        ("path: x, format: csv, columns: {day: date}, date_format: {day: dd}", "not a whole format"),
+        ("path: x, format: json, columns: {p: 'struct<a:int,A:int>'}", "'a' and 'A'"),
         ("path: x, format: json, delimiter: tab", "delimiter is for format: csv"),
     ],
 )

@@ -91,7 +91,7 @@ def type_name(arrow: pa.DataType) -> str:
     """The Spark type that holds values of `arrow`. Raises ValueError where there is none."""
     types = pa.types
     if isinstance(arrow, pa.BaseExtensionType):
-        return type_name(arrow.storage_type)
+        return "string" if arrow == pa.uuid() else type_name(arrow.storage_type)
     if arrow in _NAMES:
         return _NAMES[arrow]
     if types.is_timestamp(arrow):
@@ -107,6 +107,11 @@ def type_name(arrow: pa.DataType) -> str:
     if types.is_list(arrow) or types.is_large_list(arrow) or types.is_fixed_size_list(arrow):
         return f"array<{type_name(arrow.value_type)}>"
     if types.is_struct(arrow) and arrow.num_fields:
+        spellings: dict[str, str] = {}
+        for name in arrow.names:
+            if name.lower() in spellings:
+                raise ValueError(f"Spark cannot tell the fields {spellings[name.lower()]!r} and {name!r} apart")
+            spellings[name.lower()] = name
         return f"struct<{','.join(f'{quote_name(field.name)}:{type_name(field.type)}' for field in arrow)}>"
     raise ValueError(f"the type {arrow} cannot be stored")
 

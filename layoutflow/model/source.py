@@ -1,7 +1,8 @@
 """Where input comes from and how to read it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from string import punctuation
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
@@ -36,8 +37,8 @@ _SPARK_LETTERS = {
 }
 _TEXT_FORMATS = ("csv", "json", "text")
 _FORMATS_OF_SETTING = {
-    "delimiter": ("csv",),
-    "header": ("csv",),
+    **dict.fromkeys(("delimiter", "quote", "escape", "comment", "header", "extra_fields"), ("csv",)),
+    **dict.fromkeys(("quoted_nulls", "empty_nulls"), ("csv",)),
     "pattern": ("text",),
     "encoding": _TEXT_FORMATS,
     "null_values": _TEXT_FORMATS,
@@ -55,6 +56,14 @@ def _delimiter(text: str) -> str:
     if len(mark) != 1 or not mark.isascii() or mark in '"\r\n\0':
         raise ValueError(f'{text!r} is not a delimiter. Give one ASCII character, like ";" or "\\t".')
     return mark
+
+
+def _mark_or_none(text: str) -> str:
+    if text.lower() == "none":
+        return "none"
+    if len(text) != 1 or text not in punctuation:
+        raise ValueError(f"{text!r} is not one punctuation mark. Write it like '\\' or '\"', or none.")
+    return text
 
 
 def _encoding(name: str) -> str:
@@ -88,6 +97,12 @@ def _timestamp_format(text: str) -> str:
     return text if text in EPOCH_FORMATS else _time_format(text)
 
 
+def _for_all_or_by_column(check: Callable[[str], str]) -> AfterValidator:
+    return AfterValidator(
+        lambda given: check(given) if isinstance(given, str) else {name: check(text) for name, text in given.items()}
+    )
+
+
 def _pattern(text: str) -> str:
     import pyarrow as pa
     import pyarrow.compute as pc
@@ -118,14 +133,26 @@ class Source(Settings):
     """Declared columns that a file may lack. They are null for its rows."""
     delimiter: Annotated[str, AfterValidator(_delimiter)] | None = None
     """None: a comma, tab, semicolon or pipe, file by file."""
+    quote: Annotated[str, AfterValidator(_mark_or_none)] | None = None
+    """The character around values, or none. If unset it is ", and a file that also reads without quoting stops."""
+    escape: Annotated[str, AfterValidator(_mark_or_none)] | None = None
+    """The character that starts an escape inside quotes, or everywhere with quote: none. none: backslashes are text."""
+    comment: str | None = Field(default=None, min_length=1)
+    """Lines that start with this are skipped."""
     header: bool = True
+    extra_fields: Literal["ignore", "reject"] | None = None
+    """With header: false, what becomes of fields after the columns. Unset: ignored where all rows have some."""
     null_values: Names = ()
     """Texts that mean null, besides the empty field."""
+    quoted_nulls: bool = True
+    """false keeps "" and quoted null_values as text."""
+    empty_nulls: bool = True
+    """false keeps an empty field as the empty string."""
     encoding: Annotated[str, AfterValidator(_encoding)] = "utf-8"
-    date_format: Annotated[str, AfterValidator(_time_format)] | None = None
-    """Like %d/%m/%Y or dd/MM/yyyy."""
-    timestamp_format: Annotated[str, AfterValidator(_timestamp_format)] | None = None
-    """Like %d/%m/%Y %H:%M, or epoch_seconds, epoch_millis, epoch_micros or epoch_nanos."""
+    date_format: Annotated[str | Mapping[str, str], _for_all_or_by_column(_time_format)] | None = None
+    """Like %d/%m/%Y or dd/MM/yyyy: one for all columns, or one by column name."""
+    timestamp_format: Annotated[str | Mapping[str, str], _for_all_or_by_column(_timestamp_format)] | None = None
+    """Like %d/%m/%Y %H:%M, or epoch_seconds, epoch_millis, epoch_micros or epoch_nanos. Also by column name."""
     repeated_times: Literal["earlier", "later"] | None = None
     """Which instant a time without an offset means in the hour that repeats when clocks go back."""
     nanoseconds: Literal["reject", "truncate"] = "reject"
@@ -164,6 +191,16 @@ class Source(Settings):
         for column in self.optional_columns:
             if column not in self.columns:
                 yield ("optional_columns",), f"{column!r} is not among the columns. {nearest(column, self.columns)}"
+        for setting in ("date_format", "timestamp_format"):
+            given = getattr(self, setting)
+            for column in given if isinstance(given, Mapping) else ():
+                if column not in self.columns:
+                    yield (setting, column), f"{column!r} is not among the columns. {nearest(column, self.columns)}"
+        if self.extra_fields and self.header:
+            yield ("extra_fields",), "extra_fields is for header: false. Under a header, columns are found by name."
+        for setting in ("quote", "escape"):
+            if getattr(self, setting) in set(self.delimiter or ",;|"):
+                yield (setting,), f"{setting} must differ from the delimiter. Choose another, or set `delimiter`."
         first_spellings: dict[str, str] = {}
         for column, kind in self.columns.items():
             if (first := first_spellings.setdefault(column.lower(), column)) != column:

@@ -9,7 +9,7 @@ import pytest
 
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.plan.deliveries import find_delivery
-from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadPlan, plan_read, splitting, text_blocks
+from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadPlan, Tally, plan_read, splitting, text_blocks
 
 
 class Outcome(NamedTuple):
@@ -18,6 +18,7 @@ class Outcome(NamedTuple):
     plan: ReadPlan
     mapped_items: int
     """How many items the plan sent to the executors."""
+    skipped: dict[str, int]
 
     @property
     def rows(self):
@@ -56,10 +57,16 @@ def read(tmp_path_factory):
 
         delivery = find_delivery(pipeline, "raw", date(2026, 1, 1))
         planned = plan_read(pipeline.sources["raw"], delivery, timezone=timezone, parallelism=parallelism, run=run)
-        batches = [batch for task in planned.tasks for batch in shipped(task).read(rejects.append)]
+        batches, tally = [], Tally()
+        for task in planned.tasks:
+            batches += shipped(task).read(rejects.append, noted := Tally())
+            tally.add(shipped(noted))
+        tally.require_declared_shape(delivery.pattern)
         table = pa.Table.from_batches(batches, planned.schema)
         table.validate(full=True)
-        return Outcome(table, pa.Table.from_batches(rejects, REJECT_SCHEMA).to_pylist(), planned, len(mapped))
+        return Outcome(
+            table, pa.Table.from_batches(rejects, REJECT_SCHEMA).to_pylist(), planned, len(mapped), +tally.skipped
+        )
 
     return read
 

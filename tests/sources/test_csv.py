@@ -1,10 +1,13 @@
 import bz2
 import gzip
+import lzma
+import zlib
 from decimal import Decimal
 
 import pytest
 
 from layoutflow.errors import DataError, MissingInputError
+from layoutflow_spark.read.sources import Tally
 
 COLUMNS = {"id": "int", "full_name": "string", "amount": "decimal(10,2)"}
 CLEAN = "id,full_name,amount\n1,José,12.50\n2,Bo,\n"
@@ -143,6 +146,9 @@ STOPS = {
     "cut-off gzip": (gzip.compress((CLEAN * 100).encode())[:-12], "cut off"),
     "gzip without its checksum": (gzip.compress(CLEAN.encode())[:-4], "cut off"),
     "workbook": (b"PK\x03\x04....", "zip archive"),
+    "xz": (lzma.compress(CLEAN.encode()), "compressed with xz"),
+    "deflate": (zlib.compress(CLEAN.encode()), "compressed with deflate"),
+    "gzip twice": (gzip.compress(gzip.compress(CLEAN.encode())), "gzip inside gzip"),
     "endless line": (CLEAN + "x" * 9_000_000, "over 4 MiB"),
     "too many columns": ("id,full_name,amount" + ",x" * 20_000 + "\n", "10,000 columns"),
 }
@@ -152,6 +158,18 @@ STOPS = {
 def test_what_cannot_be_read_names_the_file_and_the_cause(read, content, message):
     with pytest.raises(DataError, match=rf"/data\.csv: .*{message}"):
         read(content, columns=COLUMNS)
+
+
+def test_a_compression_without_a_signature_is_known_by_its_suffix(read):
+    with pytest.raises(DataError, match="compressed with snappy"):
+        read({"000000_0.snappy": b"\0\0\0\x08\0\0\0\x0a\x08\x1c\xff"})
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(("saved_as", "named"), [("utf-8-sig", "utf-8"), ("utf-16", "utf-16")])
+def test_a_byte_order_mark_of_another_encoding_stops(read, pack, saved_as, named):
+    with pytest.raises(DataError, match=f"Set `encoding` to {named}"):
+        read(pack(CLEAN.encode(saved_as)), encoding="windows-1252")
 
 
 def test_two_possible_delimiters_stop(read):
@@ -166,7 +184,7 @@ def test_a_file_that_changes_after_planning_is_not_half_read(read, tmp_path):
     (task,) = read(file).plan.tasks
     file.write_text("a\n12\n")
     with pytest.raises(MissingInputError, match=r"growing\.csv"):
-        list(task.read(print))
+        list(task.read(print, Tally()))
 
 
 def test_a_heading_that_spans_columns_is_not_taken_for_the_header(read):

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
@@ -21,7 +22,7 @@ def test_nested_fields_get_their_types(read, content):
     [
         '{"id":3',
         "[1]",
-        '{"id":3}{"id":4}',
+        '{"id":3}4',
         '{"id":3,"id":4}',
         '{"id":3,"ID":4,"user":5}',
         '{"id":1.5}',
@@ -84,6 +85,55 @@ def test_undeclared_types_hold_every_value_of_every_file(read):
 def test_a_file_of_another_shape_stops(read, content, message):
     with pytest.raises(DataError, match=rf"data\.json: .*{message}"):
         read(content, "json", columns={"id": "int"})
+
+
+@pytest.mark.parametrize("columns", [{}, {"n": "bigint", "s": "string"}])
+@pytest.mark.parametrize("lines_first", [0, 300])
+def test_objects_need_no_line_end_between_them(read, small_blocks, columns, lines_first):
+    rows = [(n, ['}{"n":1}{', "}{", "plain"][n % 3]) for n in range(900)]
+    objects = [json.dumps({"n": n, "s": text}) + "\n" * (n < lines_first) for n, text in rows]
+    outcome = read("".join(objects), "json", columns=columns)
+    assert (outcome.rows, outcome.rejects, len(outcome.plan.tasks)) == (rows, [], 4)
+
+
+def test_a_bad_object_in_a_line_of_many_is_rejected_alone(read):
+    content = '{"n":0}\n' * 3000 + '{"n":1}{"n":"x"} {"n":3}'
+    outcome = read(content, "json", columns={"n": "int"})
+    assert (outcome.rows[-2:], outcome.raw_rejects) == ([(1,), (3,)], ['{"n":"x"}'])
+
+
+def test_a_leading_underscore_makes_another_key(read):
+    content = '{"_id":"a","id":"5"}\n{"_id":"b"}\n'
+    assert read(content, "json", columns={"id": "string"}).rows == [("5",), (None,)]
+    assert read({"1.json": '{"_id":"a"}', "2.json": '{"id":"5"}'}, "json").rows == [("a", None), (None, "5")]
+
+
+def test_keys_that_differ_in_case_are_one_column(read):
+    outcome = read('{"ID":1,"p":[{"Name":"x"}]}\n{"id":2,"p":[{"name":"y"}]}\n', "json")
+    assert outcome.table.to_pydict() == {"ID": [1, 2], "p": [[{"Name": "x"}], [{"Name": "y"}]]}
+
+
+def test_an_object_with_a_key_in_two_cases_needs_a_declaration(read):
+    content = '{"p":{"Name":"x","name":"y"}}\n'
+    with pytest.raises(DataError, match=r"column 'p'.*'Name' and 'name'.*string"):
+        read(content, "json")
+    assert read(content, "json", columns={"p": "string"}).rows == [('{"Name":"x","name":"y"}',)]
+
+
+PEOPLE = {"id": "int", "full_name": "string"}
+
+
+def test_a_declared_key_that_no_row_has_stops(read):
+    content = '{"id":1,"fullname2":"Bo","boss":{"full_name":"Al"}}\n'
+    with pytest.raises(DataError, match=r"no column 'full_name'. Did you mean 'fullname2'.*optional_columns"):
+        read(content, "json", columns=PEOPLE)
+    assert read(content, "json", columns=PEOPLE, optional_columns="full_name").rows == [(1, None)]
+
+
+@pytest.mark.parametrize("member", ['"full_name":"Bo"', '"full_name":null', '"Full Name": null'])
+def test_one_row_of_a_delivery_is_enough_to_have_a_key(read, small_blocks, member):
+    files = {"1.json": '{"id":1}\n' * 500, "2.json": '{"id":1}\n' * 500 + f'{{"id":2,{member}}}\n'}
+    assert len(read(files, "json", columns=PEOPLE).rows) == 1001
 
 
 def test_a_folder_fills_in_for_a_missing_key(read):

@@ -1,12 +1,17 @@
 import io
+import struct
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
+from uuid import UUID
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from layoutflow.errors import DataError
+from layoutflow.formats.parquet.listing import list_parquet
+from layoutflow.layout.parquet import thrift
 from layoutflow.model.column_types import to_columns, to_schema
 
 LEGACY = {"org.apache.spark.version": "3.5.0", "org.apache.spark.legacyDateTime": ""}
@@ -91,6 +96,85 @@ def test_int96_holds_instants_of_any_year(read):
     outcome = read(as_int96(at=moments, nested=[[moment] for moment in moments]), "parquet", "Asia/Tokyo")
     assert to_columns(outcome.table.schema) == {"at": "timestamp", "nested": "array<timestamp>"}
     assert outcome.rows == [(moment, [moment]) for moment in moments]
+
+
+def with_footer(content, change):
+    """The Parquet file `content` after `change` has altered the fields of its footer."""
+    length = int.from_bytes(content[-8:-4], "little")
+    fields = thrift.Decoder(content[-8 - length : -8]).struct()
+    change(fields)
+    footer = thrift.encode(fields)
+    return content[: -8 - length] + footer + len(footer).to_bytes(4, "little") + b"PAR1"
+
+
+def with_last_leaf(table, element, **options):
+    return with_footer(
+        written(table, store_schema=False, **options), lambda fields: fields[2][1][1][-1].update(element)
+    )
+
+
+def test_int96_is_read_as_spark_reads_it(read):
+    # Nanoseconds and Julian day as Spark 4.1 writes these instants: in the year 290000, and before 4713 BC.
+    stored = {
+        9089380393200000000: (-32509551616000, -105862232),
+        -300000000000000000: (-19200000000000, -1031634),
+        -210866803200000001: (-1000, 0),
+    }
+    table = pa.table({"at": pa.array([*(struct.pack("<qi", *pair) for pair in stored.values()), None], pa.binary(12))})
+    content = with_last_leaf(table, {1: (thrift.I32, 3)}, write_statistics=False)
+    assert read(content, "parquet").table["at"].cast(pa.int64()).to_pylist() == [*stored, None]
+
+
+def test_int96_is_found_in_structs_and_maps(read):
+    moment = datetime(9999, 12, 31, tzinfo=UTC)
+    kinds = to_schema({"s": "struct<n:int,at:timestamp>", "m": "map<string,timestamp>"})
+    table = pa.table([[None, {"n": 1, "at": moment}], [[("k", moment), ("l", None)], None]], kinds)
+    assert read(written(table, use_deprecated_int96_timestamps=True), "parquet").table == table
+
+
+@pytest.mark.parametrize(("values", "kind"), [([b"NEW", None], "string"), ([[b"NEW"], None], "array<string>")])
+def test_an_enum_is_a_string(read, values, kind):
+    outcome = read(with_last_leaf(pa.table({"state": values}), {6: (thrift.I32, 4)}), "parquet")
+    assert to_columns(outcome.table.schema) == {"state": kind}
+    assert outcome.rows == [("NEW" if kind == "string" else ["NEW"],), (None,)]
+
+
+def test_a_uuid_is_a_string_unless_declared_binary(read, tmp_path):
+    text = "a1b2c3d4-0000-4000-8000-00000000ff01"
+    duckdb.sql(f"select u, [u] as us from (values (null), ('{text}'::uuid)) t(u)").write_parquet(
+        f"{tmp_path}/x.parquet"
+    )
+    assert read(tmp_path, "parquet").rows == [(None, [None]), (text, [text])]
+    assert read(tmp_path, "parquet", columns={"u": "string"}).rows == [(None,), (text,)]
+    assert read(tmp_path, "parquet", columns={"u": "binary"}).rows == [(None,), (UUID(text).bytes,)]
+
+
+@pytest.mark.parametrize("stale_total", [0, 2, 99])
+def test_rows_are_counted_by_row_group(read, tmp_path, stale_total):
+    content = written(pa.table({"n": range(6)}), row_group_size=2)
+    (tmp_path / "x.parquet").write_bytes(
+        with_footer(content, lambda fields: fields.update({3: (thrift.I64, stale_total)}))
+    )
+    outcome = read(tmp_path, "parquet")
+    assert (outcome.rows, outcome.plan.plain_parquet_rows) == ([(n,) for n in range(6)], 6)
+    assert list_parquet(str(tmp_path), {}, {}).files[0].rows == 6
+
+
+@pytest.mark.parametrize(
+    ("log", "data", "path", "message"),
+    [
+        ("_delta_log/0.json", "x.parquet", "", "Set format: delta"),
+        ("_delta_log/0.json", "k=1/x.parquet", "k=1/*.parquet", "Set format: delta"),
+        ("metadata/v1.metadata.json", "data/k=1/x.parquet", "", "an Iceberg table"),
+        ("metadata/v1.metadata.json", "data/0101/x.parquet", "data/0101", "an Iceberg table"),
+    ],
+)
+def test_the_files_of_a_table_with_a_log_are_refused(read, tmp_path, log, data, path, message):
+    for name in (log, data):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(written(pa.table({"n": [1]})))
+    with pytest.raises(DataError, match=message):
+        read(tmp_path / path, "parquet")
 
 
 def test_the_legacy_calendar_is_read_where_it_agrees(read):

@@ -28,7 +28,7 @@ def test_a_split_csv_keeps_its_quoted_line_ends(read, small_blocks, seed):
     content = as_csv(rows, quoting=[csv.QUOTE_MINIMAL, csv.QUOTE_ALL][seed % 2])
     if seed % 3 == 0:
         content, rows = content.replace("\r\n", '\r\n-1,5" pipe\r\n', 1), [(-1, '5" pipe'), *rows]
-    outcome = read(content, columns=COLUMNS, parallelism=4)
+    outcome = read(content, columns=COLUMNS, quote='"', parallelism=4)
     assert (outcome.rows, outcome.rejects) == (rows, [])
     assert len(outcome.plan.tasks) > 3
     assert sum(task.byte_count for task in outcome.plan.tasks) == len(content.encode())

@@ -34,6 +34,8 @@ def read_value(read):
         ("int", " +007 ", {}, 7),
         ("int", "\N{MINUS SIGN}3.0", {}, -3),
         ("int", "1e3", {}, 1000),
+        ("bigint", "1.23456789012E+11", {}, 123456789012),
+        ("double", "4.41237E+15", {}, 4.41237e15),
         ("int", "1,234,567", {}, 1234567),
         ("int", "1 234", {}, 1234),
         ("int", "1,234", POINT, 1234),
@@ -81,6 +83,7 @@ def read_value(read):
             BERLIN | {"timestamp_format": "epoch_seconds"},
             utc(2026, 1, 1, 0, 0, 0, 250000),
         ),
+        ("timestamp", "0", {"timestamp_format": "epoch_millis"}, utc(1970, 1, 1)),
         ("timestamp", "-1000", {"timestamp_format": "epoch_millis"}, utc(1969, 12, 31, 23, 59, 59)),
         ("timestamp", "1767225600000001000", {"timestamp_format": "epoch_nanos"}, utc(2026, 1, 1, 0, 0, 0, 1)),
         ("timestamp_ntz", "2026-03-29 02:30:00", BERLIN, datetime(2026, 3, 29, 2, 30)),
@@ -98,6 +101,12 @@ def test_a_value_is_read_exactly(read_value, kind, text, settings, expected):
         ("int", "1,23", POINT),
         ("int", "NA", {}),
         ("tinyint", "0xFF", {}),
+        ("bigint", "4.41237E+15", {}),
+        ("bigint", "1E+11", {}),
+        ("decimal(20,0)", "4,41237E+15", COMMA),
+        ("timestamp", "1767225600", {"timestamp_format": "epoch_millis"}),
+        ("timestamp", "1767225600000", {"timestamp_format": "epoch_micros"}),
+        ("timestamp", "1767225600000", {"timestamp_format": "epoch_nanos"}),
         ("decimal(10,2)", "0.125", {}),
         ("decimal(10,2)", "123456789", {}),
         ("decimal(10,2)", "12.50", COMMA),
@@ -140,3 +149,13 @@ def test_a_value_that_would_change_rejects_its_row(read_value, kind, text, setti
 def test_an_ambiguous_value_stops_and_names_the_setting(read_value, kind, text, setting):
     with pytest.raises(DataError, match=rf"data\.csv: column 'v': .*'{text}'.*{setting}"):
         read_value(kind, text, BERLIN)
+
+
+def test_each_column_may_have_its_own_format(read):
+    outcome = read(
+        "us,uk,iso,s,ms\n03/04/2026,03/04/2026,2026-04-13,1767225600,1767225600000\n",
+        columns={"us": "date", "uk": "date", "iso": "date", "s": "timestamp", "ms": "timestamp"},
+        date_format={"us": "MM/dd/yyyy", "uk": "%d/%m/%Y"},
+        timestamp_format={"s": "epoch_seconds", "ms": "epoch_millis"},
+    )
+    assert outcome.rows == [(date(2026, 3, 4), date(2026, 4, 3), DAY, utc(2026, 1, 1), utc(2026, 1, 1))]

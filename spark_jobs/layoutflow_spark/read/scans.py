@@ -16,11 +16,12 @@ import pyarrow.parquet as pq
 from layoutflow.errors import TableError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
+from layoutflow.layout.parquet.footer import row_count_of
 from layoutflow.layout.parquet.row_groups import open_in_microseconds, read_row_group
 from layoutflow.layout.planner import pack
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
-from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask
+from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask, Tally
 from layoutflow_spark.read.sources.splitting import MAX_TASK_BYTES, OPENING_COST_BYTES
 
 FILES_IN_FLIGHT = 16
@@ -37,12 +38,16 @@ class ReadCounts:
     rejected: Counter[str] = field(default_factory=Counter)
     reject_files: list[tuple[str, str]] = field(default_factory=list)
     examples: list[str] = field(default_factory=list)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """The readers' notes on each delivery."""
 
     def add(self, other: "ReadCounts") -> None:
         self.read.update(other.read)
         self.rejected.update(other.rejected)
         self.reject_files += other.reject_files
         self.examples = (self.examples + other.examples)[:EXAMPLE_COUNT]
+        for delivery, tally in other.tallies.items():
+            self.tallies.setdefault(delivery, Tally()).add(tally)
 
 
 class Rows(NamedTuple):
@@ -109,7 +114,7 @@ class SourceScan:
             read_counts.read[self.batch] += len(rows)
 
         position = self.first_position
-        for batch in self.task.read(reject):
+        for batch in self.task.read(reject, read_counts.tallies.setdefault(self.task.delivery, Tally())):
             if position is not None:
                 batch = batch.append_column(POSITION, pa.array(np.arange(position, position := position + len(batch))))
             read_counts.read[self.batch] += len(batch)
@@ -167,9 +172,9 @@ class TableScan:
         path = f"{self.path}/{file.path}"
         with source:
             parquet = self.open_parquet(source)
-            if file.rows and parquet.metadata.num_rows != file.rows:
+            if file.rows and (row_count := row_count_of(parquet.metadata)) != file.rows:
                 raise TableError(
-                    f"{path} has {parquet.metadata.num_rows:,} rows, not the {file.rows:,} that were committed. "
+                    f"{path} has {row_count:,} rows, not the {file.rows:,} that were committed. "
                     "Restore it, or run with --rebuild.",
                     code="damaged_table",
                 )

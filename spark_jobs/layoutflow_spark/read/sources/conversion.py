@@ -28,6 +28,8 @@ def convert(values: pa.Array, target: pa.DataType, options: ReadOptions) -> Conv
         return Converted(values, {})
     if values.null_count == len(values):
         return Converted(pa.nulls(len(values), target), {})
+    if found == pa.uuid() and target == pa.string():
+        return Converted(_uuid_texts(values.storage), {})
     if isinstance(found, pa.BaseExtensionType):
         return convert(values.storage, target, options)
     if types.is_dictionary(found):
@@ -45,6 +47,14 @@ def convert(values: pa.Array, target: pa.DataType, options: ReadOptions) -> Conv
         return _parse(values.cast(pa.string()), target, replace(options, decimal_separator="."))
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
         raise _mismatch(found, target) from None
+
+
+def _uuid_texts(values: pa.Array) -> pa.Array:
+    stored = values.buffers()[1].slice(16 * values.offset, 16 * len(values))
+    digits = np.frombuffer(stored.hex().lower(), np.uint8).reshape(-1, 32)
+    spelled = pa.py_buffer(np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1).tobytes())
+    texts = pa.Array.from_buffers(pa.binary(36), len(values), [None, spelled]).cast(pa.binary()).view(pa.string())
+    return nulled(texts, values.is_null())
 
 
 def _is_exact_cast(found: pa.DataType, target: pa.DataType) -> bool:

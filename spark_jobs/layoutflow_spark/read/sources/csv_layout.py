@@ -8,7 +8,16 @@ from itertools import islice
 from typing import NamedTuple
 
 from layoutflow.errors import DataError
-from layoutflow_spark.read.sources.csv_records import DELIMITERS, CsvDialect, dialect_for
+from layoutflow_spark.read.sources.csv_records import (
+    DELIMITERS,
+    QUOTE_ADVICE,
+    CsvDialect,
+    CsvMarks,
+    Record,
+    dialect_for,
+)
+from layoutflow_spark.read.sources.csv_row_kinds import header_reads_as_data, reads_as_units, title_reads_as_data
+from layoutflow_spark.read.sources.faults import shown
 from layoutflow_spark.read.sources.names import MAX_COLUMNS, check_column_count, locate, missing_column, name_key
 from layoutflow_spark.read.sources.options import ReadOptions
 
@@ -21,16 +30,23 @@ class CsvLayout(NamedTuple):
 
     dialect: CsvDialect
     names: Sequence[str]
-    """Empty strings for unnamed columns that are not wanted."""
     width: int
     """Fields in a row: one more than `names` where rows end with a delimiter."""
     header: bytes
     data_start: int
+    skipped: Counter[str]
+    """The rows before `data_start` that are no data, by kind."""
+    misplaced: Sequence[tuple[str, str]] = ()
+    """The rows before `data_start` that may be data, each with the reason to reject it."""
+    ignores_extra_fields: bool = False
+    """Whether `names` are only the first fields of rows of any length. `width` is then the usual length."""
 
 
 class _Sample(NamedTuple):
+    """The first rows that are well quoted, and neither blank nor comments."""
+
     dialect: CsvDialect
-    records: list[bytes]
+    records: list[Record]
     rows: list[list[bytes]]
 
 
@@ -42,41 +58,92 @@ def detect_layout(
     The header is the row that has most of the `wanted` names. Without any, the number of fields in the rows decides.
     """
     stated = _DELIMITER_LINE.match(head)
-    skipped = stated.end() if stated else 0
+    start = stated.end() if stated else 0
     delimiters = options.delimiter or (stated[1].decode() if stated else DELIMITERS)
-    top = head[skipped:]
-    samples = [_sample(top, dialect_for(mark)) for mark in delimiters if mark.encode() in top[: 1 << 16]]
-    samples = samples or [_sample(top, dialect_for(delimiters[0]))]
+    top, marks = head[start:], CsvMarks.of(options)
+    samples = [_sample(top, dialect_for(mark, marks)) for mark in delimiters if mark.encode() in top[: 1 << 16]]
+    samples = samples or [_sample(top, dialect_for(delimiters[0], marks))]
     if not any(sample.rows for sample in samples):
-        # Raises if it is an open quote that hides the rows.
-        list(samples[0].dialect.records(top))
+        # Also raises if it is an open quote that hides the rows.
+        if broken := [record.text for record in samples[0].dialect.records(top) if not record.is_well_quoted]:
+            raise DataError(
+                f"text follows a closing quote in every row, as in {shown(broken[0].decode())}. {QUOTE_ADVICE}.",
+                code="ambiguous_dialect",
+            )
         return None
     if options.header and wanted:
         sample, header_row = _find_header(samples, wanted, required)
     else:
-        sample = _most_regular(samples, len(wanted))
-        header_row = _first_row_below_title(sample.rows) if options.header else -1
-    rows = sample.rows[header_row + 1 :]
-    dialect = dialect_for(sample.dialect.delimiter.decode(), _is_spaced(sample, max(0, header_row)))
+        sample = _most_regular(samples, len(wanted), options.header)
+        header_row = _first_row_below_title(sample.rows) if options.header else 0
+    sample = sample._replace(
+        dialect=dialect_for(sample.dialect.delimiter.decode(), marks, _is_spaced(sample, header_row))
+    )
     if not options.header:
-        # In a file of one column, a comma is more likely part of a value.
-        names = _positional_names(rows, wanted, may_have_more=len(wanted) > 1 or bool(options.delimiter))
-        return CsvLayout(dialect, names, _width(rows, names), b"", skipped)
+        return _without_header(sample, wanted, start, options)
+    layout = _with_header(sample, header_row, top, is_declared=bool(wanted))
+    return layout._replace(data_start=start + layout.data_start)
+
+
+def _with_header(sample: _Sample, header_row: int, top: bytes, is_declared: bool) -> CsvLayout:
+    dialect, header, rows = sample.dialect, sample.records[header_row], sample.rows[header_row + 1 :]
     names = [_text(field) for field in sample.rows[header_row]]
     check_column_count(len(names))
     width = _width(rows, names)
-    if not wanted:
-        if not names[-1] and not any(row[-1] for row in rows if len(row) == len(names)):
-            names.pop()
-        # An unnamed first column is a data frame's index. Others suggest a heading that spans columns.
-        if "" in names[1:]:
+    skipped: Counter[str] = Counter()
+    misplaced, end = [], header.end
+    for text, is_well_quoted, _ in list(dialect.records(top[: header.end]))[:-1]:
+        if dialect.is_comment(text) or dialect.is_blank(text):
+            skipped["comment" if dialect.is_comment(text) else "blank"] += 1
+        elif is_well_quoted and title_reads_as_data(dialect.fields(text), rows, width):
+            misplaced.append((text.decode(), "reads as data, but is above the header"))
+        else:
+            skipped["title"] += 1
+    if not is_declared:
+        if header_reads_as_data(sample.rows[header_row], rows):
             raise DataError(
-                f"column {names.index('', 1) + 1} has no name in the header. Declare `columns`.", code="unnamed_column"
+                f"the row {shown(header.text.decode())} would be the header, but it reads as data. If the file has no "
+                "header, set header: false, and `comment` for any lines above the rows. Else declare `columns`.",
+                code="ambiguous_header",
             )
-        names = [name or f"_c{position}" for position, name in enumerate(names)]
-    for record in sample.records[: header_row + 1]:
-        skipped = head.index(record, skipped) + len(record)
-    return CsvLayout(dialect, names[:width], width, sample.records[header_row], skipped)
+        names = _column_names(names, rows)
+        units = sample.records[header_row + 1] if rows and reads_as_units(rows[0], rows[1:]) else None
+        if units and top.startswith(units.text, end):
+            misplaced.append((units.text.decode(), "reads as the units of the columns, not as data"))
+            end = units.end
+    return CsvLayout(dialect, names[:width], width, header.text, end, skipped, misplaced)
+
+
+def _column_names(names: list[str], rows: list[list[bytes]]) -> list[str]:
+    if not names[-1] and not any(row[-1] for row in rows if len(row) == len(names)):
+        names = names[:-1]
+    # An unnamed first column is a data frame's index. Others suggest a heading that spans columns.
+    if "" in names[1:]:
+        raise DataError(
+            f"column {names.index('', 1) + 1} has no name in the header. Declare `columns`.", code="unnamed_column"
+        )
+    return [name or f"_c{position}" for position, name in enumerate(names)]
+
+
+def _without_header(sample: _Sample, wanted: Sequence[str], start: int, options: ReadOptions) -> CsvLayout:
+    rows, usual = sample.rows, _usual_width(sample.rows)[0]
+    check_column_count(usual)
+    names = wanted or [f"_c{position}" for position in range(usual - (not any(row[-1] for row in rows)))]
+    ignores_extra_fields = options.extra_fields == "ignore"
+    # In a file of one column, a comma is more likely part of a value.
+    if options.extra_fields is None and (len(wanted) > 1 or (wanted and options.delimiter)):
+        ignores_extra_fields = _all_have_more_fields(rows, len(wanted))
+    width = max(usual, len(names)) if ignores_extra_fields else _width(rows, names)
+    return CsvLayout(sample.dialect, names, width, b"", start, Counter(), (), ignores_extra_fields)
+
+
+def _all_have_more_fields(rows: list[list[bytes]], count: int) -> bool:
+    """Whether `count` columns are only the first ones. One row of just that length shows that they are all."""
+    long_enough = [row for row in rows if len(row) >= count]
+    if not long_enough or any(len(row) == count for row in long_enough):
+        return False
+    # An empty last field may be no more than a delimiter at the end of the row.
+    return 2 * sum(len(row) > count + 1 or bool(row[-1]) for row in long_enough) >= len(long_enough)
 
 
 def _text(field: bytes) -> str:
@@ -87,10 +154,10 @@ def _sample(top: bytes, dialect: CsvDialect) -> _Sample:
     sample = _Sample(dialect, [], [])
     # With the wrong delimiter, sound quotes can look unclosed.
     with suppress(DataError):
-        for record, is_well_quoted in islice(dialect.records(top), 20 * SAMPLE_ROWS):
-            if is_well_quoted and not dialect.is_blank(record):
+        for record in islice(dialect.records(top), 20 * SAMPLE_ROWS):
+            if record.is_well_quoted and not dialect.is_comment(record.text) and not dialect.is_blank(record.text):
                 sample.records.append(record)
-                sample.rows.append(dialect.fields(record)[: MAX_COLUMNS + 1])
+                sample.rows.append(dialect.fields(record.text)[: MAX_COLUMNS + 1])
             if len(sample.rows) == SAMPLE_ROWS:
                 break
     return sample
@@ -120,8 +187,9 @@ def _find_header(samples: list[_Sample], wanted: Sequence[str], required: Collec
 
 def _is_spaced(sample: _Sample, first_row: int) -> bool:
     """Whether every delimiter, in the header too, has a space or a quote after it."""
-    unspaced = re.compile(re.escape(sample.dialect.delimiter) + b'[^ "]')
-    bare_parts = [b'"'.join(record.split(b'"')[::2]) for record in sample.records[first_row:]]
+    quote = sample.dialect.quote
+    unspaced = re.compile(re.escape(sample.dialect.delimiter) + b"[^ %s]" % re.escape(quote))
+    bare_parts = [quote.join(record.text.split(quote)[::2]) for record in sample.records[first_row:]]
     return sample.dialect.delimiter + b" " in bare_parts[0] and not any(map(unspaced.search, bare_parts))
 
 
@@ -130,16 +198,18 @@ def _usual_width(rows: list[list[bytes]]) -> tuple[int, int]:
     return Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
 
 
-def _most_regular(samples: list[_Sample], column_count: int) -> _Sample:
-    def score(sample: _Sample) -> tuple[bool, int, bool]:
+def _most_regular(samples: list[_Sample], column_count: int, has_header: bool) -> _Sample:
+    def score(sample: _Sample) -> tuple[bool, int, int, bool]:
         width, row_count = _usual_width(sample.rows)
-        return width >= max(2, column_count), row_count, width == column_count
+        # A mark that the header lacks, such as a decimal comma, splits one row fewer than the delimiter does.
+        split_count = sum(len(row) > 1 for row in sample.rows) if has_header else 0
+        return width >= max(2, column_count), split_count, row_count, width == column_count
 
-    first, *others = sorted(samples, key=score, reverse=True)
+    first, *others = sorted((sample for sample in samples if sample.rows), key=score, reverse=True)
     if others and score(first) == score(others[0]) and score(first)[0]:
         marks = (repr(sample.dialect.delimiter.decode()) for sample in (first, others[0]))
         raise DataError(
-            f"{first.records[0][:80].decode(errors='ignore')!r} can be split at {' or at '.join(marks)}. "
+            f"{first.records[0].text[:80].decode(errors='ignore')!r} can be split at {' or at '.join(marks)}. "
             "Set `delimiter`.",
             code="ambiguous_delimiter",
         )
@@ -151,20 +221,6 @@ def _first_row_below_title(rows: list[list[bytes]]) -> int:
     if _usual_width(rows)[0] == 1:
         return 0
     return next((number for number, row in enumerate(rows) if any(field.strip() for field in row[1:])), 0)
-
-
-def _positional_names(rows: list[list[bytes]], wanted: Sequence[str], may_have_more: bool) -> list[str]:
-    width, row_count = _usual_width(rows)
-    check_column_count(width)
-    if not wanted:
-        ends_with_delimiter = not any(row[-1] for row in rows)
-        return [f"_c{position}" for position in range(width - ends_with_delimiter)]
-    has_more_columns = may_have_more and row_count == len(rows) and _is_mostly_filled(rows, len(wanted))
-    return [*wanted, *[""] * (width - len(wanted) if has_more_columns else 0)]
-
-
-def _is_mostly_filled(rows: list[list[bytes]], start: int) -> bool:
-    return 2 * sum(any(row[start:]) for row in rows) >= len(rows)
 
 
 def _width(rows: list[list[bytes]], names: Sequence[str]) -> int:

@@ -1,19 +1,27 @@
 """Reads CSV files. Arrow parses each block; a block that it would misread is first tidied row by row."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import reduce
-from itertools import chain
+from itertools import chain, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from layoutflow_spark.read.sources.csv_ambiguity import may_hide_rows, require_clear_backslashes, require_clear_quoting
+from layoutflow_spark.read.sources.csv_escapes import NULL_MARK
 from layoutflow_spark.read.sources.csv_layout import CsvLayout, detect_layout
+from layoutflow_spark.read.sources.csv_records import QUOTE_ADVICE
+from layoutflow_spark.read.sources.csv_row_kinds import TOTAL_LABEL, adds_up, is_labelled_total
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.tally import Tally
 from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns, as_array, record_picker
 from layoutflow_spark.read.sources.text_blocks import blocks_of, end_of_lines, parts_of
+
+_TAIL_BYTES = 1 << 12
 
 
 def csv_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
@@ -22,7 +30,7 @@ def csv_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in (layout.names if layout else ())])
 
 
-def read_csv(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_csv(split: FileSplit, wanted: WantedColumns, tally: Tally) -> Iterator[RawRows]:
     """Yields the rows of one split of a CSV file, as text."""
     options, names = wanted.options, wanted.schema.names
     sought = [name for name in names if options.header or name not in split.folder_values] if wanted.is_declared else []
@@ -41,90 +49,172 @@ def read_csv(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
         next(blocks_of(split._replace(start=0, end=split.file.size), options.encoding, end_of_records))
     blocks = blocks_of(split, options.encoding, end_of_records)
     first = next(blocks, b"")
-    if layout:
-        positions = locate(names, layout.names)
-        for block in chain([first[0 if split.start else layout.data_start :]], blocks):
-            yield from _rows_of(block, layout, positions)
-
-
-def _rows_of(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> Iterator[RawRows]:
-    if rows := _all_at_once(block, layout, positions):
-        yield rows
+    if not layout:
         return
-    for part in parts_of(block, layout.dialect.end_of_records):
-        yield _all_at_once(part, layout, positions) or _row_by_row(part, layout, positions)
+    parser = _Parser(layout, locate(names, layout.names), options, tally.skipped)
+    if not split.start:
+        first = first[layout.data_start :]
+        tally.skipped.update(layout.skipped)
+        if layout.misplaced:
+            yield _rejected(layout.misplaced)
+        if not options.header and options.extra_fields is None:
+            tally.field_counts[layout.width if layout.ignores_extra_fields else len(layout.names)] = split.file.path
+            if not layout.ignores_extra_fields:
+                tally.whole_row_counts[len(sought) or layout.width] = split.file.path
+    for block, following in pairwise(chain([first], blocks, [None])):
+        if following is None and split.end == split.file.size:
+            yield from parser.last_rows_of(block or b"", is_whole_file=block is first and not split.start)
+        elif block:
+            yield from parser.rows_of(block)
 
 
-def _all_at_once(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> RawRows | None:
-    dialect = layout.dialect
-    repeats_header = layout.header and layout.width > 1 and layout.header in block
-    if not repeats_header and (text := dialect.as_rfc_4180(block)):
-        with suppress(pa.ArrowInvalid):
-            table = _parse(text, layout, positions)
-            if not _needs_row_by_row(table, layout):
-                return _as_rows(table, positions, lambda: dialect.regular_records(block), ())
-    return None
+def _rejected(malformed: Sequence[tuple[str, str]]) -> RawRows:
+    return RawRows({}, 0, record_picker(list), malformed)
 
 
-def _row_by_row(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> RawRows:
-    dialect = layout.dialect
-    kept, mended, malformed = [], [], []
-    for record, is_well_quoted in dialect.records(block):
-        if is_well_quoted and dialect.is_blank(record):
-            continue
-        fields = dialect.fields(record) if is_well_quoted else []
-        if reason := _reject_reason(record, fields, layout):
-            malformed.append((record.decode(), reason))
-        else:
-            kept.append(record)
-            mended.append(dialect.joined(fields))
-    return _as_rows(_parse(b"\n".join(mended), layout, positions), positions, lambda: kept, malformed)
+@dataclass(frozen=True)
+class _Parser:
+    """Turns the blocks of one file into rows, and counts those that it skips."""
 
+    layout: CsvLayout
+    positions: Mapping[str, int]
+    options: ReadOptions
+    skipped: Counter[str]
 
-def _reject_reason(record: bytes, fields: Sequence[bytes], layout: CsvLayout) -> str | None:
-    if not fields:
-        return 'text follows a closing quote (a quote inside quotes is written "")'
-    if len(fields) != layout.width:
-        return f"has {len(fields)} fields where {layout.width} are expected"
-    if layout.width > len(layout.names) and fields[-1].strip():
-        return f"has {len(fields)} fields where {len(layout.names)} are expected"
-    if record.removeprefix("\ufeff".encode()) == layout.header and layout.width > 1:
-        return "repeats the header"
-    return None
+    def rows_of(self, block: bytes) -> Iterator[RawRows]:
+        if self.options.escape is None:
+            require_clear_backslashes(block, self.layout.dialect, self.options)
+        if block and (rows := self._all_at_once(block)):
+            yield rows
+            return
+        for part in parts_of(block, self.layout.dialect.end_of_records):
+            yield self._all_at_once(part) or self._row_by_row(part)
 
+    def last_rows_of(self, block: bytes, is_whole_file: bool) -> Iterator[RawRows]:
+        """Like `rows_of`, for the block that may end in a total, or in empty lines that are no nulls."""
+        dialect, width = self.layout.dialect, self.layout.width
+        tail = block[-_TAIL_BYTES:]
+        may_end_in_total = self.options.header and TOTAL_LABEL.search(tail)
+        if not (may_end_in_total if width > 1 else self.options.empty_nulls and not b"".join(tail.splitlines()[-1:])):
+            yield from self.rows_of(block)
+            return
+        records = list(dialect.records(block))
+        while records and (self._is_blank(records[-1].text) if width > 1 else not records[-1].text):
+            self.skipped["blank"] += 1
+            records.pop()
+        last = dialect.fields(records[-1].text) if records and records[-1].is_well_quoted else []
+        if len(last) == width and is_labelled_total(last):
+            above = [dialect.fields(record.text) for record in records[:-1]] if is_whole_file else []
+            if adds_up(last, above, self.options):
+                self.skipped["total"] += 1
+                records.pop()
+            elif not all(last):
+                yield _rejected([(records.pop().text.decode(), "reads as a total, but its sums cannot be confirmed")])
+        yield from self.rows_of(block[: records[-1].end] if records else b"")
 
-def _parse(block: bytes, layout: CsvLayout, positions: Mapping[str, int]) -> pa.Table:
-    """Parses `block` with Arrow into string columns that are named by position."""
-    included = [str(position) for position in (*positions.values(), *range(len(layout.names), layout.width))] or ["0"]
-    # The line end in front keeps Arrow from refusing an empty block, or dropping a BOM that is data.
-    text = block if block[:1].isascii() and block else b"\n" + block
-    return csv.read_csv(
-        pa.py_buffer(text),
-        csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(layout.width)))),
-        csv.ParseOptions(delimiter=layout.dialect.delimiter.decode(), newlines_in_values=True),
-        csv.ConvertOptions(
-            check_utf8=False,
-            column_types=dict.fromkeys(included, pa.string()),
-            include_columns=included,
-            null_values=[""],
-            strings_can_be_null=True,
-        ),
-    )
+    def _all_at_once(self, block: bytes) -> RawRows | None:
+        layout, dialect = self.layout, self.layout.dialect
+        repeats_header = layout.header and layout.width > 1 and layout.header in block
+        if repeats_header or not (text := dialect.for_arrow(block)):
+            return None
+        try:
+            table = self._parse(text)
+        except pa.ArrowInvalid:
+            return None
+        if self._needs_row_by_row(table):
+            return None
+        if self.options.quote is None and may_hide_rows(block, dialect, layout.width, table.num_rows):
+            return None
+        return self._as_rows(table, lambda: dialect.regular_records(block), ())
 
+    def _row_by_row(self, block: bytes) -> RawRows:
+        dialect, width = self.layout.dialect, self.layout.width
+        kept, mended, malformed = [], [], []
+        for record, is_well_quoted, _ in dialect.records(block):
+            if dialect.is_comment(record) or (is_well_quoted and self._is_blank(record)):
+                self.skipped["comment" if dialect.is_comment(record) else "blank"] += 1
+                continue
+            cells = dialect.cells(record) if is_well_quoted else []
+            if self.options.quote is None and (dialect.escapes or dialect.quote in record):
+                require_clear_quoting(record, cells, dialect)
+            if reason := self._reject_reason(record, cells):
+                malformed.append((record.decode(), reason))
+            else:
+                kept.append(record)
+                mended.append(cells[:width] + [b""] * (width - len(cells)))
+        return self._as_rows(self._parse(dialect.joined(mended)), lambda: kept, malformed)
 
-def _needs_row_by_row(table: pa.Table, layout: CsvLayout) -> bool:
-    """Whether a row may be all empty, or has a value behind the delimiter that should end it."""
-    if layout.width > len(layout.names) and table.columns[-1].null_count < table.num_rows:
-        return True
-    all_null = (column.is_null() for column in table.columns)
-    return all(column.null_count for column in table.columns) and pc.any(reduce(pc.and_, all_null)).as_py()
+    def _is_blank(self, record: bytes) -> bool:
+        dialect = self.layout.dialect
+        if not dialect.is_blank(record):
+            return False
+        # A file of one column has no other way to write a null.
+        if self.layout.width == 1:
+            return record.isspace() and self.options.empty_nulls
+        return (self.options.quoted_nulls or dialect.quote not in record) and (
+            self.options.empty_nulls or dialect.delimiter not in record
+        )
 
+    def _reject_reason(self, record: bytes, cells: Sequence[bytes]) -> str | None:
+        layout, count = self.layout, len(self.layout.names)
+        if not cells:
+            return f"text follows a closing quote. {QUOTE_ADVICE}"
+        if layout.ignores_extra_fields:
+            return f"has {len(cells)} fields where at least {count} are expected" if len(cells) < count else None
+        if len(cells) != layout.width or (layout.width > count and cells[-1].strip(layout.dialect.quote + b" \t")):
+            expected = count if len(cells) == layout.width else layout.width
+            reason = f"has {len(cells)} fields where {expected} are expected"
+            may_be_log = len(cells) > count and not self.options.header
+            return reason + (" (to take only the first, set extra_fields: ignore)" if may_be_log else "")
+        if record.removeprefix("\ufeff".encode()) == layout.header and layout.width > 1:
+            return "repeats the header"
+        return None
 
-def _as_rows(
-    table: pa.Table,
-    positions: Mapping[str, int],
-    records: Callable[[], Sequence[bytes]],
-    malformed: Sequence[tuple[str, str]],
-) -> RawRows:
-    columns = {name: as_array(table[str(position)]) for name, position in positions.items()}
-    return RawRows(columns, table.num_rows, record_picker(records), malformed)
+    @property
+    def _ends_with_delimiter(self) -> bool:
+        return self.layout.width > len(self.layout.names) and not self.layout.ignores_extra_fields
+
+    @property
+    def _null_values(self) -> list[bytes]:
+        markers = [*[b""] * self.options.empty_nulls, *map(str.encode, self.options.null_values)]
+        if escapes := self.layout.dialect.escapes:
+            # Arrow compares after it has undone the escapes, when \N is the text that was written \\N.
+            return [NULL_MARK, *(marker for marker in markers if marker != escapes.null)]
+        return markers
+
+    def _parse(self, block: bytes) -> pa.Table:
+        """Parses `block` with Arrow into string columns that are named by position."""
+        width, options = self.layout.width, self.options
+        included = list(map(str, (*self.positions.values(), *[width - 1] * self._ends_with_delimiter))) or ["0"]
+        # An empty row in front keeps Arrow from refusing an empty block, or dropping a BOM that is data.
+        needs_padding = not block or not block[:1].isascii()
+        text = b"\n" + block if needs_padding else block
+        table = csv.read_csv(
+            pa.py_buffer(text),
+            csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(width)))),
+            self.layout.dialect.parse_options(),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(included, pa.string()),
+                include_columns=included,
+                null_values=self._null_values,
+                strings_can_be_null=True,
+                quoted_strings_can_be_null=options.quoted_nulls,
+            ),
+        )
+        return table.slice(needs_padding)
+
+    def _needs_row_by_row(self, table: pa.Table) -> bool:
+        """Whether a row may be all empty, or has a value behind the delimiter that should end it."""
+        if self._ends_with_delimiter and table.columns[-1].null_count < table.num_rows:
+            return True
+        if not self.options.empty_nulls:
+            return bool(pc.any(reduce(pc.and_, (pc.equal(column, "") for column in table.columns))).as_py())
+        all_null = (column.is_null() for column in table.columns)
+        return all(column.null_count for column in table.columns) and pc.any(reduce(pc.and_, all_null)).as_py()
+
+    def _as_rows(
+        self, table: pa.Table, records: Callable[[], Sequence[bytes]], malformed: Sequence[tuple[str, str]]
+    ) -> RawRows:
+        columns = {name: as_array(table[str(position)]) for name, position in self.positions.items()}
+        return RawRows(columns, table.num_rows, record_picker(records), malformed, has_nulls_marked=True)

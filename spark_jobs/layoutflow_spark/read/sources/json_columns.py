@@ -7,7 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from layoutflow_spark.read.sources.json_reader import json_blocks, parse_block
+from layoutflow_spark.read.sources.json_lines import json_blocks
+from layoutflow_spark.read.sources.json_reader import parse_block
 from layoutflow_spark.read.sources.json_values import Number, objects_in
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.tasks import FileSplit, as_array
@@ -24,7 +25,7 @@ def json_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
     for block in json_blocks(split, options.encoding):
         try:
             table = parse_block(block)
-            kinds = [pa.struct([(name, _type_of_array(as_array(table[name]))) for name in table.column_names])]
+            kinds = [_type_of_members(table.column_names, map(as_array, table.columns))]
         except pa.ArrowInvalid:
             kinds = [_type_of_value(value) for _, value in objects_in(block) if isinstance(value, dict)]
         found = _common([found, *kinds])
@@ -41,10 +42,16 @@ def _common(kinds: Iterable[pa.DataType]) -> pa.DataType:
     return common_type(list(dict.fromkeys(kinds)), on_conflict=pa.string())
 
 
+def _type_of_members(keys: list[str], members: Iterable[pa.Array]) -> pa.DataType:
+    if len({key.lower() for key in keys}) < len(keys):
+        raise pa.ArrowInvalid("keys differ only in case, and are one column unless an object has both")
+    return pa.struct(zip(keys, map(_type_of_array, members), strict=True))
+
+
 def _type_of_array(values: pa.Array) -> pa.DataType:
     found, types = values.type, pa.types
     if types.is_struct(found):
-        return pa.struct(zip(found.names, map(_type_of_array, values.flatten()), strict=True))
+        return _type_of_members(found.names, values.flatten())
     if types.is_list(found):
         return pa.list_(_type_of_array(values.flatten()))
     if types.is_integer(found) or types.is_floating(found):

@@ -9,25 +9,14 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import json
 
-from layoutflow.errors import DataError
+from layoutflow_spark.read.sources.json_lines import SAMPLE_BYTES, json_blocks
 from layoutflow_spark.read.sources.json_values import Number, keys_for, objects_in, shaped, text_shape
 from layoutflow_spark.read.sources.names import missing_column, name_key
+from layoutflow_spark.read.sources.tally import Tally
 from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns, as_array, record_picker
-from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of, parts_of
+from layoutflow_spark.read.sources.text_blocks import lines_of, parts_of
 
-_SAMPLE_BYTES = 1 << 14
-_ONE_DOCUMENT = re.compile(rb"\s*(\[\s*\{|\{[ \t]*[\r\n])")
-
-
-def json_blocks(split: FileSplit, encoding: str) -> Iterator[bytes]:
-    for number, block in enumerate(blocks_of(split, encoding)):
-        if number == split.start == 0 and _ONE_DOCUMENT.match(block):
-            raise DataError(
-                "this is a JSON array or an indented document, and format: json reads JSON Lines, one object a line. "
-                "Convert it, for example with jq -c '.[]'.",
-                code="wrong_format",
-            )
-        yield block
+_SUGGESTED_KEYS = 1000
 
 
 def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
@@ -43,21 +32,39 @@ def parse_block(block: bytes, schema: pa.Schema | None = None) -> pa.Table:
     return table
 
 
-def read_json(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_json(split: FileSplit, wanted: WantedColumns, tally: Tally) -> Iterator[RawRows]:
     """Yields the rows of one split of a JSON Lines file."""
     target = pa.struct(list(wanted.schema))
     first_keys: list[str] = []
     has_values = False
+    required = wanted.required_in(split)
     for block in json_blocks(split, wanted.options.encoding):
-        top = block[: block.find(b"\n", _SAMPLE_BYTES) + 1 or None]
+        top = block[: block.find(b"\n", SAMPLE_BYTES) + 1 or None]
         sample = [value for _, value in objects_in(top) if isinstance(value, dict)]
         first_keys = first_keys or list({key: None for members in sample for key in members})
         for rows in _rows_of(block, target, sample, wanted):
-            has_values = has_values or any(values.null_count < len(values) for values in rows.columns.values())
+            filled = {name for name, values in rows.columns.items() if values.null_count < len(values)}
+            has_values = has_values or bool(filled)
+            tally.found_keys |= filled
+            tally.required_keys |= required if rows.row_count else set()
             yield rows
+        tally.found_keys |= {name for name in required - tally.found_keys if _has_key(block, name)}
+    tally.sample_keys.update(first_keys[: max(0, _SUGGESTED_KEYS - len(tally.sample_keys))])
     has_no_wanted_key = not has_values and {*map(name_key, first_keys)}.isdisjoint(map(name_key, target.names))
-    if first_keys and has_no_wanted_key and (required := wanted.required_in(split)):
+    if first_keys and has_no_wanted_key and required:
         raise missing_column(min(required), first_keys)
+
+
+def _has_key(block: bytes, name: str) -> bool:
+    """Whether an object has this key, whose values are all null or rejected. Arrow reads an absent key as null too."""
+    key = name_key(name)
+    # Only lines with something like the key are parsed. Letters beyond ASCII have too many spellings for that.
+    likeness = f'"{key.lstrip("_")}"'.encode() if key.isascii() else b""
+    if likeness not in (squeezed := block.translate(None, b" \t_-").lower()):
+        return False
+    lines = (line for line, bare in zip(block.split(b"\n"), squeezed.split(b"\n"), strict=True) if likeness in bare)
+    objects = (value for line in lines for _, value in objects_in(line) if isinstance(value, dict))
+    return any(key in map(name_key, members) for members in objects)
 
 
 def _rows_of(

@@ -9,6 +9,7 @@ import pyarrow as pa
 from layoutflow.errors import DataError
 from layoutflow.model.column_types import type_name
 from layoutflow_spark.read.sources.faults import shown
+from layoutflow_spark.read.sources.json_lines import on_own_lines
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.text_blocks import lines_of
 
@@ -31,7 +32,7 @@ _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number, parse_constant
 
 def objects_in(block: bytes) -> Iterator[tuple[bytes, dict[str, Any] | str]]:
     """Yields each line with its object, or with the reason why it is not an object."""
-    for line in lines_of(block):
+    for line in lines_of(on_own_lines(block)):
         try:
             value = _DECODER.decode(line.decode().removeprefix("\ufeff"))
             if b"\\ud" in line.lower() or line.count(b"[") + line.count(b"{") > MAX_DEPTH:

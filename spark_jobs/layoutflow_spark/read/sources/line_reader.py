@@ -11,8 +11,9 @@ from layoutflow.errors import PipelineError
 from layoutflow_spark.read.sources.faults import nulled
 from layoutflow_spark.read.sources.names import locate, missing_column
 from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.tally import Tally
 from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumns
-from layoutflow_spark.read.sources.text_blocks import blocks_of, lines_of
+from layoutflow_spark.read.sources.text_blocks import blocks_of
 
 LINE_COLUMN = "value"
 # Escapes and character classes are passed over, so that only a real opening bracket is seen.
@@ -43,7 +44,7 @@ def line_columns(options: ReadOptions) -> pa.Schema:
     return pa.schema([(name, pa.string()) for name in names if name])
 
 
-def read_lines(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_lines(split: FileSplit, wanted: WantedColumns, tally: Tally) -> Iterator[RawRows]:
     """Yields the rows of one split of a text file. A line that does not match is malformed."""
     pattern, names = _groups(wanted.options)
     if not any(names) or not wanted.options.pattern:
@@ -52,7 +53,9 @@ def read_lines(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
     if missing := wanted.required_in(split) - set(positions):
         raise missing_column(min(missing), names)
     for block in blocks_of(split, wanted.options.encoding):
-        lines = pa.array(lines_of(block), pa.string())
+        every_line = block.splitlines()
+        lines = pa.array([line for line in every_line if line and not line.isspace()], pa.string())
+        tally.skipped["blank"] += len(every_line) - len(lines)
         groups = pc.extract_regex(lines, pattern)
         malformed = [(line, "does not match the pattern") for line in lines.filter(groups.is_null()).to_pylist()]
         if malformed:

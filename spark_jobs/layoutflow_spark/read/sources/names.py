@@ -12,8 +12,9 @@ MAX_COLUMNS = 10_000
 
 @lru_cache(maxsize=4 * MAX_COLUMNS)
 def name_key(name: str) -> str:
-    """`name` without case, spaces, underscores and hyphens, for comparing."""
-    return re.sub(r"[\s_\ufeff-]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """`name` without case, spaces, underscores and hyphens, for comparing. Leading underscores stay: _id is not id."""
+    folded = unicodedata.normalize("NFKC", name).casefold().replace("\ufeff", "").strip()
+    return "_" * (len(folded) - len(folded.lstrip("_"))) + re.sub(r"[\s_-]+", "", folded)
 
 
 def locate(wanted: Iterable[str], found: Sequence[str]) -> dict[str, int]:

@@ -58,7 +58,17 @@ def parse_numbers(texts: pa.Array, target: pa.DataType, options: ReadOptions) ->
     unsure = pc.invert(matches(plain, f"-?{whole_part}" + (rf"(\.\d{{1,{scale}}})?" if scale else "")))
     exact = pa.array([_exactly(text, scale, allowed) for text in plain.filter(unsure).to_pylist()], pa.string())
     values = pc.replace_with_mask(plain, unsure, exact).cast(target)
-    return Converted(values, faults_at(mask_of(values.is_null()), texts, reason))
+    faults = faults_at(mask_of(values.is_null()), texts, reason)
+    return Converted(values, faults if scale else _rounded_by_spreadsheet(plain, texts) | faults)
+
+
+def _rounded_by_spreadsheet(plain: pa.Array, texts: pa.Array) -> dict[int, str]:
+    """Faults for whole numbers like 4.41237E+15, as Excel saves those of 12 digits or more without their last ones."""
+    is_rounded = mask_of(matches(plain, r"[+-]?\d(\.\d+)?E\+\d{2,3}")).copy()
+    for position in np.flatnonzero(is_rounded):
+        number = Decimal(plain[position].as_py())
+        is_rounded[position] = number.adjusted() >= 11 and len(number.as_tuple().digits) <= number.adjusted()
+    return faults_at(is_rounded, texts, "has lost its last digits, as in a spreadsheet (export the column as text)")
 
 
 def _exactly(text: str | None, scale: int, allowed: range) -> str | None:

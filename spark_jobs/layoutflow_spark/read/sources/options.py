@@ -1,6 +1,7 @@
 """A source's settings as plain data, because executors have no pydantic."""
 
-from dataclasses import dataclass, fields
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Self
 
 if TYPE_CHECKING:
@@ -14,11 +15,17 @@ class ReadOptions:
     timezone: str
     optional_columns: tuple[str, ...]
     delimiter: str | None
+    quote: str | None
+    escape: str | None
+    comment: str | None
     header: bool
+    extra_fields: str | None
     null_values: tuple[str, ...]
+    quoted_nulls: bool
+    empty_nulls: bool
     encoding: str
-    date_format: str | None
-    timestamp_format: str | None
+    date_format: str | Mapping[str, str] | None
+    timestamp_format: str | Mapping[str, str] | None
     repeated_times: str | None
     nanoseconds: str
     decimal_separator: str | None
@@ -28,3 +35,13 @@ class ReadOptions:
     def of(cls, source: "Source", timezone: str) -> Self:
         shared = {field.name: getattr(source, field.name) for field in fields(cls) if field.name != "timezone"}
         return cls(timezone=timezone, **shared)
+
+    def for_column(self, name: str) -> Self:
+        """These options with the column's own formats, where formats are given by column."""
+        dates, timestamps = (
+            given.get(name) if isinstance(given, Mapping) else given
+            for given in (self.date_format, self.timestamp_format)
+        )
+        if (dates, timestamps) == (self.date_format, self.timestamp_format):
+            return self
+        return replace(self, date_format=dates, timestamp_format=timestamps)

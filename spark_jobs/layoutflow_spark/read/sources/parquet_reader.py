@@ -1,4 +1,4 @@
-"""Reads Parquet source files, including those with INT96 timestamps."""
+"""Reads Parquet source files."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,21 +9,20 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from layoutflow.errors import DataError
 from layoutflow.layout.parquet.calendar import has_legacy_calendar
+from layoutflow.layout.parquet.footer import retyped_for_reading, row_count_of
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
-from layoutflow_spark.read.private_pyarrow import set_batch_size, top_level_names
-from layoutflow_spark.read.sources.faults import mask_of
+from layoutflow_spark.read.private_pyarrow import set_batch_size
+from layoutflow_spark.read.sources import int96
 from layoutflow_spark.read.sources.names import check_column_count, locate
-from layoutflow_spark.read.sources.tasks import BATCH_BYTES, FileSplit, RawRows, WantedColumns
+from layoutflow_spark.read.sources.tally import Tally
+from layoutflow_spark.read.sources.tasks import BATCH_BYTES, FileSplit, RawRows, WantedColumns, errors_naming
 from layoutflow_spark.read.sources.text_blocks import damage_as_data_error
-from layoutflow_spark.read.sources.time_zones import INSTANT
-from layoutflow_spark.read.sources.times import TOO_FINE
 
 FIRST_BATCH_ROWS = 1024
 MAX_BATCH_ROWS = 128 * 1024
@@ -41,70 +40,67 @@ class Footer(NamedTuple):
     """Whether Spark's reader and this one give the same values."""
 
 
+class _Opened(NamedTuple):
+    parquet: pq.ParquetFile
+    """Gives ENUM as strings, and INT96 as its bytes."""
+    stated: pq.ParquetFile
+    """The same file under its own schema."""
+
+    @property
+    def retyped(self) -> dict[str, pa.DataType]:
+        """The stated type of each column that has ENUM or INT96 in it."""
+        pairs = zip(self.stated.schema_arrow, self.parquet.schema_arrow, strict=True)
+        return {stated.name: stated.type for stated, read in pairs if stated.type != read.type}
+
+
 @contextmanager
-def _opened(file: FileInfo, int96_unit: str = "us") -> Iterator[pq.ParquetFile]:
+def _opened(file: FileInfo) -> Iterator[_Opened]:
     storage = storage_for(file.path)
     with damage_as_data_error("Parquet", storage), storage.open(file.path) as source:
-        yield pq.ParquetFile(
-            source,
-            coerce_int96_timestamp_unit=int96_unit,
-            pre_buffer=False,
-            buffer_size=MIB,
-            page_checksum_verification=True,
-        )
+        opened = partial(pq.ParquetFile, source, pre_buffer=False, buffer_size=MIB, page_checksum_verification=True)
+        stated = opened()
+        is_retyped = any(leaf.physical_type == "INT96" or leaf.logical_type.type == "ENUM" for leaf in stated.schema)
+        yield _Opened(opened(metadata=retyped_for_reading(source)) if is_retyped else stated, stated)
 
 
 def footer_of(split: FileSplit) -> Footer:
-    with _opened(split.file) as parquet:
-        schema, int96 = parquet.schema_arrow.remove_metadata(), _int96_columns(parquet)
+    with _opened(split.file) as opened:
+        schema, retyped, metadata = opened.parquet.schema_arrow, opened.retyped, opened.stated.metadata
         check_column_count(len(schema))
-        fields = [field.with_type(_as_instants(field.type)) if field.name in int96 else field for field in schema]
-        spark_reads_alike = not int96 and not has_legacy_calendar(parquet.metadata)
-        return Footer(
-            pa.schema(fields), parquet.metadata.num_rows, _group_starts(parquet, split.file), spark_reads_alike
-        )
+        fields = [
+            field.with_type(int96.decoded(pa.nulls(0, field.type), retyped[field.name], True).type)
+            if field.name in retyped
+            else field
+            for field in schema
+        ]
+        spark_reads_alike = not retyped and not has_legacy_calendar(metadata)
+        return Footer(pa.schema(fields), row_count_of(metadata), _group_starts(metadata, split.file), spark_reads_alike)
 
 
-def _group_starts(parquet: pq.ParquetFile, file: FileInfo) -> list[int]:
+def _group_starts(metadata: pq.FileMetaData, file: FileInfo) -> list[int]:
     """A nominal byte position for each row group, in proportion to the rows before it."""
-    metadata = parquet.metadata
-    counts = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
-    return [before * file.size // (metadata.num_rows + 1) for before in accumulate(counts, initial=0)][:-1]
+    counts = (metadata.row_group(group).num_rows for group in range(metadata.num_row_groups))
+    *rows_before, total = accumulate(counts, initial=0)
+    return [before * file.size // (total + 1) for before in rows_before]
 
 
-def _int96_columns(parquet: pq.ParquetFile) -> set[str]:
-    names = top_level_names(parquet)
-    return {name for at, name in enumerate(names) if parquet.schema.column(at).physical_type == "INT96"}
-
-
-def _as_instants(found: pa.DataType) -> pa.DataType:
-    """`found` with its timestamps in UTC: INT96 holds instants, but Arrow reports no zone for it."""
-    if pa.types.is_struct(found):
-        return pa.struct([field.with_type(_as_instants(field.type)) for field in found])
-    if pa.types.is_map(found):
-        return pa.map_(_as_instants(found.key_type), _as_instants(found.item_type))
-    if pa.types.is_list(found):
-        return pa.list_(_as_instants(found.value_type))
-    return INSTANT if pa.types.is_timestamp(found) else found
-
-
-def read_parquet(split: FileSplit, wanted: WantedColumns) -> Iterator[RawRows]:
+def read_parquet(split: FileSplit, wanted: WantedColumns, tally: Tally) -> Iterator[RawRows]:
     """Yields the rows of the row groups that start in one split."""
-    with _opened(split.file) as parquet:
-        names = parquet.schema_arrow.names
+    with _opened(split.file) as opened:
+        names, retyped, metadata = opened.parquet.schema_arrow.names, opened.retyped, opened.stated.metadata
         sources = {name: names[position] for name, position in locate(wanted.schema.names, names).items()}
-        groups = [at for at, start in enumerate(_group_starts(parquet, split.file)) if split.start <= start < split.end]
-        int96 = sorted(_int96_columns(parquet) & set(sources.values()))
-        is_legacy = has_legacy_calendar(parquet.metadata)
-        if int96 and wanted.options.nanoseconds != "truncate":
-            _refuse_nanoseconds(split.file, groups, int96)
-        for batch in _batches(parquet, groups, list(sources.values())):
+        groups = [
+            at for at, start in enumerate(_group_starts(metadata, split.file)) if split.start <= start < split.end
+        ]
+        is_legacy, truncates = has_legacy_calendar(metadata), wanted.options.nanoseconds == "truncate"
+        for batch in _batches(opened.parquet, groups, list(sources.values())):
             columns = {name: batch[source] for name, source in sources.items()}
-            for name, values in columns.items():
-                if sources[name] in int96:
-                    columns[name] = values.cast(_as_instants(values.type))
+            for name, source in sources.items():
+                if source in retyped:
+                    with errors_naming(f"column {name!r}"):
+                        columns[name] = int96.decoded(columns[name], retyped[source], truncates)
                 if is_legacy:
-                    _refuse_old_days(name, values)
+                    _refuse_old_days(name, columns[name])
             yield RawRows(columns, batch.num_rows, partial(_as_json, columns))
 
 
@@ -124,25 +120,6 @@ def _times_in(values: pa.Array) -> Iterator[pa.Array]:
             yield from _times_in(child)
     elif pa.types.is_timestamp(values.type) or pa.types.is_date(values.type):
         yield values.drop_null()
-
-
-def _refuse_nanoseconds(file: FileInfo, groups: Sequence[int], names: list[str]) -> None:
-    """Raises if an INT96 value is finer than a microsecond.
-
-    Read as microseconds it loses its last digits, and as nanoseconds it wraps around, so both readings are compared.
-    """
-    with _opened(file) as coarse, _opened(file, "ns") as fine:
-        for first, second in zip(_batches(coarse, groups, names), _batches(fine, groups, names), strict=True):
-            for name in names:
-                for micros, nanos in zip(_times_in(first[name]), _times_in(second[name]), strict=True):
-                    if micros.type == nanos.type:
-                        continue
-                    differs = pc.not_equal(pc.multiply(micros.view(pa.int64()), 1000), nanos.view(pa.int64()))
-                    if mask_of(differs).any():
-                        raise DataError(
-                            f"column {name!r}: '{nanos.filter(differs).cast(pa.string())[0]}' {TOO_FINE}.",
-                            code="nanoseconds",
-                        )
 
 
 def _refuse_old_days(name: str, values: pa.Array) -> None:

@@ -21,6 +21,7 @@ from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.parquet_reader import Footer, footer_of, read_parquet
 from layoutflow_spark.read.sources.schemas import checked_columns, union_of_columns, with_folder_columns
+from layoutflow_spark.read.sources.table_folders import require_plain_folder
 from layoutflow_spark.read.sources.tasks import (
     FileSplit,
     MapOnExecutors,
@@ -61,6 +62,7 @@ def plan_read(
     declared = to_schema(source.columns)
     footers: list[tuple[FileSplit, Footer]] = []
     if source.format == "parquet":
+        require_plain_folder(delivery.root, (file.path for file in delivery.files))
         footers = list(zip(files, inspect_splits(files, footer_of, run), strict=True))
         splits = [split for file, footer in footers for split in splitting.split_parquet(file, footer, task_bytes)]
         found = [(file, footer.schema) for file, footer in footers]
@@ -72,7 +74,10 @@ def plan_read(
         unsplittable = splitting.unsplit_text(splits, options, task_bytes)
     schema = schema if declared else with_folder_columns(schema, files)
     wanted = WantedColumns(schema, bool(declared), options)
-    tasks = [ReadTask(_READERS[source.format], wanted, pack) for pack in splitting.packed(splits, task_bytes)]
+    tasks = [
+        ReadTask(_READERS[source.format], wanted, pack, delivery.pattern)
+        for pack in splitting.packed(splits, task_bytes)
+    ]
     spark_reads_alike = footers and all(_spark_reads_alike(file.file.path, footer, schema) for file, footer in footers)
     return ReadPlan(
         schema, tasks, unsplittable, sum(footer.row_count for _, footer in footers) if spark_reads_alike else None

@@ -7,7 +7,7 @@ from itertools import pairwise
 from layoutflow.layout.planner import pack_in_order
 from layoutflow.sizes import KIB, MIB
 from layoutflow.stores.storage import FileInfo
-from layoutflow_spark.read.sources import csv_records, text_blocks
+from layoutflow_spark.read.sources import csv_records, json_lines, text_blocks
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.parquet_reader import Footer
 from layoutflow_spark.read.sources.tasks import FileSplit, MapOnExecutors, inspect_splits
@@ -50,7 +50,10 @@ def split_text(
     """Cuts uncompressed UTF-8 files between records. Other files stay whole."""
     record_start: Callable[[bytes], int | None] = text_blocks.first_line_start
     if file_format == "csv":
-        record_start = partial(csv_records.first_record_start, delimiters=options.delimiter or csv_records.DELIMITERS)
+        delimiters, marks = options.delimiter or csv_records.DELIMITERS, csv_records.CsvMarks.of(options)
+        record_start = partial(csv_records.first_record_start, delimiters=delimiters, marks=marks)
+    elif file_format == "json":
+        record_start = json_lines.first_object_start
     probes = [
         file._replace(start=near)
         for file in files

@@ -16,6 +16,7 @@ from layoutflow.stores.storage import FileInfo
 from layoutflow_spark.read.sources.conversion import convert
 from layoutflow_spark.read.sources.faults import Converted
 from layoutflow_spark.read.sources.options import ReadOptions
+from layoutflow_spark.read.sources.tally import Tally
 
 REJECT_SCHEMA = pa.schema([("file", pa.string()), ("raw", pa.string()), ("reason", pa.string())])
 BATCH_BYTES = 4 * MIB
@@ -43,6 +44,8 @@ class RawRows(NamedTuple):
     """Gives the original text of the rows at some positions. It is called for rejected rows only."""
     malformed: Sequence[tuple[str, str]] = ()
     """The text of each record that could not be split into columns, and the reason."""
+    has_nulls_marked: bool = False
+    """Whether `null_values` are null already, so that a text that still looks like one is text."""
 
 
 class WantedColumns(NamedTuple):
@@ -58,7 +61,7 @@ class WantedColumns(NamedTuple):
         return set(declared) - {*self.options.optional_columns, *split.folder_values}
 
 
-Reader = Callable[[FileSplit, WantedColumns], Iterator[RawRows]]
+Reader = Callable[[FileSplit, WantedColumns, Tally], Iterator[RawRows]]
 
 
 def record_picker(records: Callable[[], Sequence[bytes]]) -> Callable[[Sequence[int]], Sequence[str]]:
@@ -110,18 +113,20 @@ class ReadTask:
     reader: Reader
     wanted: WantedColumns
     splits: tuple[FileSplit, ...]
+    delivery: str
+    """The path or pattern that the files were found by."""
 
     @property
     def byte_count(self) -> int:
         return sum(split.end - split.start for split in self.splits)
 
-    def read(self, reject: Callable[[pa.RecordBatch], None]) -> Iterator[pa.RecordBatch]:
+    def read(self, reject: Callable[[pa.RecordBatch], None], tally: Tally) -> Iterator[pa.RecordBatch]:
         """Yields the good rows, and hands the others to `reject` in batches of REJECT_SCHEMA."""
         pending: list[pa.RecordBatch] = []
         pending_bytes = 0
         for split in self.splits:
             with errors_naming(split.file.path):
-                for rows in self.reader(split, self.wanted):
+                for rows in self.reader(split, self.wanted, tally):
                     batch = self._typed(rows, split, reject)
                     if batch.num_rows:
                         pending.append(batch)
@@ -158,9 +163,11 @@ class ReadTask:
     def _column(self, field: pa.Field, rows: RawRows, split: FileSplit) -> Converted:
         """One column in its declared type. The value of a `name=value` folder fills its nulls."""
         found = rows.columns[field.name] if field.name in rows.columns else pa.nulls(rows.row_count)
-        values, faults = convert(found, field.type, self.wanted.options)
+        options = self.wanted.options.for_column(field.name)
+        is_ready = rows.has_nulls_marked and found.type == field.type
+        values, faults = Converted(found, {}) if is_ready else convert(found, field.type, options)
         if values.null_count and (text := split.folder_values.get(field.name)) is not None:
-            filler, folder_faults = convert(pa.array([text]), field.type, self.wanted.options)
+            filler, folder_faults = convert(pa.array([text]), field.type, options)
             if folder_faults:
                 faults = dict.fromkeys(pc.indices_nonzero(values.is_null()).to_pylist(), folder_faults[0]) | faults
             values = values.fill_null(filler[0])

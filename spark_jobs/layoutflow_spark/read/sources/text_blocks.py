@@ -3,10 +3,12 @@
 import codecs
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import pyarrow as pa
 
 from layoutflow.errors import DataError
+from layoutflow.layout.file_kinds import COMPRESSIONS, SIGNATURE_BYTES, binary_kind
 from layoutflow.sizes import MIB, format_size
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import Storage
@@ -16,21 +18,50 @@ BLOCK_BYTES = 2 * MIB
 MAX_RECORD_BYTES = 4 * MIB
 
 _CODEC_BY_SUFFIX = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
-_CODEC_BY_MAGIC = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": "zstd"}
-_OTHER_FORMATS = {b"PAR1\x15": "Parquet. Set format: parquet", b"PK\x03\x04": "a zip archive or workbook. Unpack it"}
+# Hadoop's framings of these have no signature.
+_UNREAD_SUFFIXES = ("deflate", "snappy", "lzo", "lzo_deflate", "br", "lzma")
+# The longer marks come first, as one of UTF-32 starts like one of UTF-16.
+_ENCODING_BY_BOM = {
+    **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+    codecs.BOM_UTF8: "utf-8",
+}
 
 
 def codec_by_name(path: str) -> str | None:
     return _CODEC_BY_SUFFIX.get(path.rpartition(".")[2].lower())
 
 
-def codec_of(path: str, file: pa.NativeFile) -> str | None:
-    start = file.read_at(5, 0) if file.size() else b""
-    for magic, advice in _OTHER_FORMATS.items():
-        if start.startswith(magic):
-            raise DataError(f"this is not text but {advice}.", code="wrong_format")
-    by_magic = (codec for magic, codec in _CODEC_BY_MAGIC.items() if start.startswith(magic))
-    return next(by_magic, codec_by_name(path))
+def codec_of(path: str, file: pa.NativeFile, encoding: str) -> str | None:
+    """The compression of a file. Raises if it is one that Arrow cannot undo, or if the file is no text."""
+    start = file.read_at(min(SIGNATURE_BYTES, file.size()), 0) if file.size() else b""
+    if (kind := binary_kind(start)) in _CODEC_BY_SUFFIX.values():
+        return kind
+    if not kind and (suffix := path.rpartition(".")[2].lower()) in _UNREAD_SUFFIXES:
+        raise _unknown_compression(suffix)
+    _require_text(start, encoding)
+    return codec_by_name(path)
+
+
+def _require_text(start: bytes, encoding: str, unpacked_from: str | None = None) -> None:
+    if (kind := binary_kind(start)) in COMPRESSIONS:
+        raise _unknown_compression(f"{kind} inside {unpacked_from}" if unpacked_from else str(kind))
+    if kind:
+        advice = "Set format: parquet" if kind == "Parquet" else "Unpack or convert it"
+        raise DataError(f"this is not text but {kind}. {advice}.", code="wrong_format")
+    marked = next((name for mark, name in _ENCODING_BY_BOM.items() if start.startswith(mark)), None)
+    if marked and not codecs.lookup(encoding).name.startswith(marked):
+        raise DataError(
+            f"this starts with the byte order mark of {marked}, so it is not {encoding}. Set `encoding` to {marked}.",
+            code="bad_encoding",
+        )
+
+
+def _unknown_compression(kind: str) -> DataError:
+    return DataError(
+        f"this is compressed with {kind}, which cannot be read. Deliver it plain, or as gzip, bzip2, zstd or lz4.",
+        code="unknown_compression",
+    )
 
 
 def is_utf8(encoding: str) -> bool:
@@ -54,7 +85,7 @@ def damage_as_data_error(kind: str, storage: Storage) -> Iterator[None]:
 def _chunks(split: FileSplit, encoding: str) -> Iterator[bytes]:
     path = split.file.path
     with storage_for(path).open(path) as file:
-        codec = codec_of(path, file)
+        codec = codec_of(path, file, encoding)
         if not codec and is_utf8(encoding):
             for at in range(split.start, split.end, BLOCK_BYTES):
                 yield file.read_at(min(BLOCK_BYTES, split.end - at), at)
@@ -69,7 +100,8 @@ def _chunks(split: FileSplit, encoding: str) -> Iterator[bytes]:
         # The decompressor asks for 64 KiB at a time, which on an object store would be a request each.
         stream = pa.input_stream(file, compression=codec, buffer_size=min(BLOCK_BYTES, split.file.size))
         with damage_as_data_error(codec or "text", storage_for(path)):
-            chunks: Iterator[bytes] = iter(lambda: stream.read(BLOCK_BYTES), b"")
+            _require_text(first := stream.read(BLOCK_BYTES), encoding, codec)
+            chunks: Iterator[bytes] = chain([first], iter(lambda: stream.read(BLOCK_BYTES), b""))
             yield from chunks if is_utf8(encoding) else (text.encode() for text in codecs.iterdecode(chunks, encoding))
 
 
@@ -133,7 +165,7 @@ def split_point(split: FileSplit, first_record_start: Callable[[bytes], int | No
     """The start of a record soon after the start of `split`, if one can be proven."""
     file, near = split.file, split.start
     with storage_for(file.path).open(file.path) as opened:
-        if codec_of(file.path, opened):
+        if codec_of(file.path, opened, "utf-8"):
             return None
         # A record that is open at `near` ends within this window, or the task before refuses it.
         start = first_record_start(opened.read_at(min(MAX_RECORD_BYTES + 2 * BLOCK_BYTES, file.size - near), near))

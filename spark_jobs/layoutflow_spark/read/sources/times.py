@@ -24,12 +24,13 @@ TOO_FINE = "is finer than the microseconds that a timestamp holds (to cut it, se
 _LOCAL = pa.timestamp("us")
 _DAY_MICROS = 86_400_000_000
 _YEARS_1_TO_9999 = range(-62_135_596_800_000_000, 253_402_300_800_000_000)
+_YEARS_1990_TO_2099 = range(631_152_000_000_000, 4_102_444_800_000_000)
 _EPOCH_DIGITS = {"epoch_seconds": 0, "epoch_millis": 3, "epoch_micros": 6, "epoch_nanos": 9}
 
 
 def _formats(target: pa.DataType, options: ReadOptions) -> list[str]:
     declared = [options.date_format] if target == pa.date32() else [options.timestamp_format, options.date_format]
-    return [time_format for time_format in declared if time_format]
+    return [time_format for time_format in declared if isinstance(time_format, str)]
 
 
 def parse_iso(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> Converted | None:
@@ -51,6 +52,8 @@ def parse_times(texts: pa.Array, target: pa.DataType, options: ReadOptions) -> C
         for whole, part in zip(found, parsed, strict=True):
             whole[positions] = part
     faults = faults_at(~found.is_valid, texts, f"is not a value of type {type_name(target)}")
+    for unit in _EPOCH_DIGITS.keys() & _formats(target, options):
+        faults = _in_coarser_unit(texts, found, unit) | faults
     if target == pa.date32():
         days, time_of_day = np.divmod(found.micros, _DAY_MICROS)
         timed = faults_at((time_of_day != 0) | found.has_nanos, texts, "has a time of day, which a date would lose")
@@ -102,6 +105,18 @@ def _since_epoch(groups: pa.StructArray, unit_digits: int) -> ParsedTimes:
     has_excess, has_nanos = (mask_of(pc.match_substring_regex(part, "[1-9]")) for part in (excess, finer))
     is_valid = ~has_excess & (micros >= _YEARS_1_TO_9999.start) & (micros < _YEARS_1_TO_9999.stop)
     return ParsedTimes(micros, np.zeros_like(micros), np.ones_like(is_valid), is_valid, has_nanos)
+
+
+def _in_coarser_unit(texts: pa.Array, found: ParsedTimes, unit: str) -> dict[int, str]:
+    """Faults for numbers that fall in the first weeks of 1970, and would be of our own time in a coarser unit."""
+    faults: dict[int, str] = {}
+    for coarser, digits in _EPOCH_DIGITS.items():
+        factor = 10 ** (_EPOCH_DIGITS[unit] - digits)
+        first, end = _YEARS_1990_TO_2099.start // factor, _YEARS_1990_TO_2099.stop // factor
+        if factor > 1 and (early := (found.micros >= first) & (found.micros < end)).any():
+            reason = f"is early in 1970 as {unit}, and looks like {coarser} (timestamp_format can be set by column)"
+            faults |= faults_at(early & mask_of(matches(texts, r"[\d.]+")), texts, reason)
+    return faults
 
 
 def _split_at(point: int) -> list[tuple[int, int]]:

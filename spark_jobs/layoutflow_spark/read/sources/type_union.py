@@ -43,7 +43,8 @@ def storable(kind: pa.DataType, name: str) -> pa.DataType:
         return parse_type(type_name(kind))
     except ValueError as error:
         raise DataError(
-            f"column {name!r}: {error}. Under `columns`, give it another type or leave it out.", code="unsupported_type"
+            f"column {name!r}: {error}. Under `columns`, give it another type (string takes any JSON) or leave it out.",
+            code="unsupported_type",
         ) from None
 
 

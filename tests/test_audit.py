@@ -12,7 +12,7 @@ from layoutflow.audit.inspection import audit_run, expectation_for
 from layoutflow.audit.rules import check
 from layoutflow.audit.summary import summarize
 from layoutflow.cli.commands import app
-from layoutflow.errors import AuditError, PipelineError
+from layoutflow.errors import AuditError
 from layoutflow.formats.listing import Listing
 from layoutflow.formats.registry import open_table
 from layoutflow.layout.data_file import DataFile, by_folder
@@ -104,8 +104,6 @@ def test_a_foreign_table_with_everything_wrong(tmp_path):
     assert (result.file_count, result.row_count, result.partition_count) == (4, 3, 4)
     assert audit_table(tmp_path, limits=AuditLimits(warn=["unreadable_files", "leftover_staging"])).passed
     assert audit_table(tmp_path, partitions={"p": "a"}).row_count == 2
-    with pytest.raises(PipelineError, match="Did you mean 'small_files'"):
-        audit_table(tmp_path, limits=AuditLimits(warn=["smal_files"]))
 
 
 def test_a_missing_path_or_partition_never_passes(tmp_path):

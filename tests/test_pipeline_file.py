@@ -174,6 +174,8 @@ def test_a_wrong_source_is_refused(refusal, source, message):
     ("table", "message"),
     [
         ("input: raw, join: {table: nowhere, keys: k}", "join: 'nowhere' is no source or table"),
+        ("input: raw, audit: {warn: smal_files}", "Did you mean 'small_files'"),
+        ("input: raw, clean: {derive: {n: 'EXPLODE_OUTER (tags)'}}", "derive.n: EXPLODE_OUTER makes several rows"),
         ("input: raw, into: whole", "Only merges with disjoint scopes"),
         ("input: raw, sql: select 1, clean: {where: a}", "stands alone"),
         ("input: [raw, whole]", "several inputs"),

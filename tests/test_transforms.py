@@ -35,6 +35,12 @@ def test_clean_accounts_for_every_row(project):
     assert (rows.read, rows.kept, rows.filtered, rows.deduplicated, rows.written) == (5, 3, 1, 1, 3)
 
 
+def test_rows_that_appear_from_nowhere_stop_the_step(project, monkeypatch):
+    monkeypatch.setattr("layoutflow_spark.transforms.chain.clean", lambda frame, _: frame.unionAll(frame))
+    with pytest.raises(DataError, match="5 rows went in and 10 came out"):
+        run(project, "clean: {select: [ID]}")
+
+
 def test_aggregate_after_clean(project):
     rows = run(project, f"{CLEAN}, aggregate: {{values: {{n: count(*), total: sum(double)}}}}").rows
     assert project.rows("t") == [(3, 42)]
@@ -72,7 +78,8 @@ def test_python_in_an_append_table_keeps_batches_apart(project, monkeypatch):
         ("clean: {derive: {n: CAST(Team AS int)}}", "t: [CAST_INVALID_INPUT]"),
         ("sql: SELECT CAST(Team AS int) AS n FROM raw", "t: [CAST_INVALID_INPUT]"),
         ("sql: SELECT * FROM raw, layout: {partition_by: Team}", "t: Partition column 'Team' has the value ''"),
-        ("clean: {derive: {n: 'explode(array(1, 2))'}}", "t: 5 rows went in and 10 came out"),
+        ("sql: SELECT array() AS tags FROM raw", "t: Column 'tags' is array<void>"),
+        ("clean: {derive: {tags: 'array(map())'}}", "t: Column 'tags' is array<map<void,void>>"),
     ],
 )
 def test_a_mistake_is_told_first_and_not_retried(project, table, words):

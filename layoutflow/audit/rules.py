@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from math import ceil
 from statistics import median
 
-from layoutflow.errors import PipelineError, nearest
 from layoutflow.formats.listing import Listing
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.layout.planner import OVERSIZED, SMALL, FileTarget
+from layoutflow.model.finding_codes import CODES
 from layoutflow.model.layout import AuditLimits
 from layoutflow.results import Finding
 from layoutflow.sizes import format_size
@@ -18,19 +18,6 @@ from layoutflow.sizes import format_size
 Findings = Iterator[Finding]
 MANY_PARTITIONS = 100
 SKEW = 4
-
-# Each code, and whether it blocks unless the limits say otherwise.
-CODES = {
-    **dict.fromkeys(
-        ("missing_table", "no_commit", "pending_commit", "stray_files", "missing_files", "changed_files"), True
-    ),
-    **dict.fromkeys(("unreadable_files", "leftover_staging", "small_files", "oversized_files", "bucket_files"), True),
-    **dict.fromkeys(("too_many_files", "too_many_files_per_partition", "too_few_rows", "file_growth"), True),
-    **dict.fromkeys(("mixed_schemas", "small_partitions", "bucket_size", "skewed_buckets"), False),
-    **dict.fromkeys(("unsplittable_input", "join_shuffles", "rejected_rows", "lost_batches", "waiting"), False),
-    "returned_files": True,
-    "reused_names": False,
-}
 
 
 @dataclass(frozen=True)
@@ -62,10 +49,6 @@ def finding(code: str, message: str, measured: float, limit: float, remedy: str,
 
 def graded(findings: Iterable[Finding], limits: AuditLimits) -> tuple[Finding, ...]:
     """Applies the user's `warn` and `fail` lists to the findings, and puts the blocking ones first."""
-    for code in {*limits.warn, *limits.fail} - CODES.keys():
-        raise PipelineError(
-            f"audit: {code!r} is not the code of a finding. {nearest(code, CODES)}", code="invalid_pipeline"
-        )
     regraded = (
         found.model_copy(
             update={"blocking": found.code in limits.fail or (found.blocking and found.code not in limits.warn)}

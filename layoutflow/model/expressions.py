@@ -1,4 +1,4 @@
-"""Finds and binds the :parameters of Spark SQL text, and finds where it reads the clock."""
+"""Finds and binds the :parameters of Spark SQL text, and finds where it reads the clock or multiplies rows."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -16,6 +16,7 @@ _CLOCK = (
     r"(?<![\w.:])(?:(?:current_(?:date|timestamp)|localtimestamp)\b(?:\s*\(\s*\))?"
     r"|(?:now|curdate|getdate|unix_timestamp)\s*\(\s*\))"
 )
+_GENERATOR = r"(?<![\w.])(?:(?:posexplode|explode|inline|variant_explode)(?:_outer)?|stack)(?=\s*\()"
 _TIME = rf":(?:{'|'.join(TIME_PARAMETERS)})\b"
 
 
@@ -54,6 +55,12 @@ def clock_in(text: str, but_stamps: bool = False) -> str | None:
         stamp = rf"^\s*{_CLOCK}\s*$|(?:\bselect|,)\s*{_CLOCK}\s+(?:as\s+)?\w+\s*(?=,|\bfrom\b)"
         code = re.sub(stamp, "", code, flags=re.IGNORECASE)
     found = re.search(_CLOCK, code, re.IGNORECASE)
+    return found[0] if found else None
+
+
+def generator_in(text: str) -> str | None:
+    """The first function that makes several rows of one."""
+    found = re.search(_GENERATOR, code_of(text), re.IGNORECASE)
     return found[0] if found else None
 
 

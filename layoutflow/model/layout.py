@@ -1,10 +1,12 @@
 """How a table's files are arranged, and the limits that its audit adds."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from layoutflow.errors import nearest
 from layoutflow.model.base import FileSize, Names, Problems, Settings
+from layoutflow.model.finding_codes import CODES
 from layoutflow.sizes import MIB
 
 DEFAULT_TARGET_FILE_BYTES = 256 * MIB
@@ -74,13 +76,20 @@ class Layout(Settings):
                 yield ("distribute", "spread"), "spread needs method: range."
 
 
+def _known_codes(codes: tuple[str, ...]) -> tuple[str, ...]:
+    for code in codes:
+        if code not in CODES:
+            raise ValueError(f"{code!r} is not the code of a finding. {nearest(code, CODES)}")
+    return codes
+
+
 class AuditLimits(Settings):
     max_files: int | None = Field(default=None, ge=0)
     max_files_per_partition: int | None = Field(default=None, ge=1)
     min_rows: int | None = Field(default=None, ge=0)
     max_file_growth: float | None = Field(default=None, gt=0)
     """The file count may be at most this many times that of the audit before."""
-    warn: Names = ()
+    warn: Annotated[Names, AfterValidator(_known_codes)] = ()
     """Codes of findings that warn instead of failing."""
-    fail: Names = ()
+    fail: Annotated[Names, AfterValidator(_known_codes)] = ()
     """Codes of findings that fail instead of warning."""

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Location, Problems
-from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, parameters_in, variable_in
+from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, generator_in, parameters_in, variable_in
 from layoutflow.model.format_features import FORMAT_FEATURES, formats_with
 from layoutflow.model.periods import Day, Period
 from layoutflow.model.slice_rules import Shape, Slicing
@@ -107,6 +107,9 @@ def _transform_problems(table: Table) -> Problems:
         yield ("sql" if table.sql else "python",), "This stands alone. Move the other transform to a table of its own."
     if len(table.row_inputs) > 1 and not custom:
         yield ("input",), "Only sql and python take several inputs. Use join for the others."
+    for name, text in table.clean.derive.items() if table.clean and not table.can_add_rows else ():
+        if function := generator_in(text):
+            yield ("clean", "derive", name), f"{function} makes several rows of one, which clean cannot. Use sql."
     for join in table.join:
         if join.strategy == "broadcast" and join.how in ("right", "full"):
             yield ("join",), f"Spark cannot broadcast the right side of a {join.how} join. Use strategy: auto."

@@ -6,6 +6,7 @@ from functools import reduce
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.layout.data_file import BATCH_COLUMN
@@ -103,6 +104,15 @@ def columns_of(frame: DataFrame) -> dict[str, str]:
                 f"Column {field.name!r} is a variant, which other readers lack. Store it with to_json.",
                 code="unsupported_type",
             )
+        try:
+            arrow_schema(StructType([field]))
+        except ValueError:
+            # Arrow refuses the type of array() and map(), whose elements are void and yet never null.
+            raise DataError(
+                f"Column {field.name!r} is {field.dataType.simpleString()}, and void cannot be stored. "
+                "Give it a type, as in CAST(array() AS array<string>) or CAST(map() AS map<string,int>).",
+                code="unsupported_type",
+            ) from None
     return to_columns(arrow_schema(visible))
 
 

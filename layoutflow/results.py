@@ -54,6 +54,8 @@ class RowCounts(Stored):
     """Rows of earlier runs that were rewritten along with these."""
     inputs: Mapping[str, int] = {}
     """The rows read of each input, if there are several. Those that are only looked up are not in `read`."""
+    skipped: Mapping[str, int] = {}
+    """Lines of source files that are no data, by kind: title, comment, blank or total. They are not in `read`."""
 
 
 class Sized(Protocol):

@@ -15,6 +15,10 @@ def inputs_text(rows: RowCounts) -> str:
     return ", ".join(f"{name} {count:,}" for name, count in rows.inputs.items())
 
 
+def skipped_text(rows: RowCounts) -> str:
+    return ", ".join(f"{count:,} {kind}" for kind, count in sorted(rows.skipped.items())) + " line(s)"
+
+
 def report_line(report: RunReport) -> str:
     head = f"{report.step} {periods_text(report)}:"
     if report.outcome in ("unchanged", "skipped"):
@@ -27,6 +31,8 @@ def report_line(report: RunReport) -> str:
             f"{rows.read:,} rows read = {rows.kept:,} kept"
             + "".join(f" + {count:,} {why}" for why, count in lost.items() if count)
         )
+    if rows.skipped:
+        parts.append(f"skipped {skipped_text(rows)}")
     if rows.inputs:
         parts.append(f"inputs: {inputs_text(rows)}")
     if report.outcome == "planned":

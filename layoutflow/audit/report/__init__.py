@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from layoutflow.audit.report import figures
-from layoutflow.audit.text import inputs_text, periods_text
+from layoutflow.audit.text import inputs_text, periods_text, skipped_text
 from layoutflow.results import AuditResult
 from layoutflow.sizes import format_size
 
@@ -34,6 +34,7 @@ def _template() -> Template:
         "number": "{:,}".format,
         "periods": periods_text,
         "inputs": inputs_text,
+        "skipped": skipped_text,
     }
     return environment.get_template("page.html", globals={"figures": figures})
 

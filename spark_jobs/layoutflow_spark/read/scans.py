@@ -41,6 +41,10 @@ class ReadCounts:
     tallies: dict[str, Tally] = field(default_factory=dict)
     """The readers' notes on each delivery."""
 
+    @property
+    def skipped(self) -> Counter[str]:
+        return sum((tally.skipped for tally in self.tallies.values()), Counter())
+
     def add(self, other: "ReadCounts") -> None:
         self.read.update(other.read)
         self.rejected.update(other.rejected)

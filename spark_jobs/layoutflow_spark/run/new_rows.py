@@ -42,13 +42,14 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
     table, read, rejected = inputs.change.table, inputs.read_counts.read.total(), inputs.read_counts.rejected.total()
     taken = read - rejected
     by_input = inputs.rows_by_input if len(inputs.change.inputs) > 1 else {}
+    skipped = dict(inputs.read_counts.skipped)
     if table.can_add_rows:
-        return RowCounts(read=read, kept=taken, rejected=rejected, written=written, inputs=by_input)
+        return RowCounts(read=read, kept=taken, rejected=rejected, written=written, inputs=by_input, skipped=skipped)
     can_filter = (table.clean and table.clean.where) or any(join.how != "left" for join in table.join)
     if represented > taken or (represented < taken and not can_filter):
         raise DataError(
             f"{taken:,} rows went in and {represented:,} came out, which this step cannot explain. Nothing was "
-            "published. Audit its input; and for an expression that multiplies rows, such as explode, use sql.",
+            "published. Audit its input.",
             code="rows_unaccounted",
         )
     return RowCounts(
@@ -59,6 +60,7 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
         rejected=rejected,
         written=written,
         inputs=by_input,
+        skipped=skipped,
     )
 
 

@@ -102,6 +102,8 @@ class StepInputs:
         for read_counts in task_counts:
             total.add(read_counts)
         self.require_few_rejected(total, read.name)
+        for delivery, tally in total.tallies.items():
+            tally.require_declared_shape(delivery)
         self.rows_by_input[read.name] = total.read.total()
         if read.name not in self._bringing_rows:
             total.read = total.rejected

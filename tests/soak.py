@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from layoutflow_spark.engine import Engine
+from tests.periods.generated import check_pipeline
 from tests.project import Project
 from tests.safety import compaction_checks, delta_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
@@ -63,6 +64,7 @@ def main():
     parser.add_argument("--delta", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--every", type=int, default=100, help="strike every Nth operation of a Delta case with Spark")
     parser.add_argument("--histories", type=int, default=3000)
+    parser.add_argument("--pipelines", type=int, default=300)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
     options = parser.parse_args()
@@ -75,6 +77,10 @@ def main():
             strike_delta(options.every)
         if options.histories:
             print(dict(check_histories(options.histories, random_seed=options.seed)))
+        if options.pipelines:
+            with tempfile.TemporaryDirectory() as catalog, start_spark(catalog):
+                seeds = range(options.seed * 10_000, options.seed * 10_000 + options.pipelines)
+                print(dict(sum((check_pipeline(Engine("local[2]"), seed) for seed in seeds), Counter())))
     if options.kills:
         with tempfile.TemporaryDirectory() as folder:
             print(dict(check_kills(folder, options.kills, options.seed, print)))

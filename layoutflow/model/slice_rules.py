@@ -65,7 +65,7 @@ class Slicing:
                 return self.slice_of(name) != "all"
             return self.table.takes_batches and (period is None or self.period.holds(period))
 
-        return [name for name in self.table.row_inputs if is_spread(name)]
+        return [name for name in self.table.row_inputs if is_spread(name)] if is_spread(self.table.main_input) else []
 
     def problems(self) -> Problems:
         for name in self.table.reads:

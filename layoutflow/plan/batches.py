@@ -5,12 +5,12 @@ from dataclasses import replace
 
 from layoutflow.errors import TableError
 from layoutflow.formats.records import WHOLE_INPUT, Batch
-from layoutflow.model.periods import Period, key_of, start_of
+from layoutflow.model.periods import key_of
 from layoutflow.plan.change import Change, Unit
 from layoutflow.plan.inputs import Input, TableInput
 from layoutflow.plan.ownership import afresh_advice
 from layoutflow.plan.slices import ABSENT, SlicedBatches, SlicedInput, SlicedSource
-from layoutflow.plan.units import UnitPlanner
+from layoutflow.plan.units import UnitPlanner, on_grid
 
 
 def plan_batches(change: Change, opened: Mapping[str, Input]) -> Change:
@@ -75,7 +75,7 @@ def _require_batches_held(change: Change, read: SlicedBatches) -> None:
         key
         for key in change.stored_keys.difference(read.keys, expected)
         if _was(change, key, read.name) != ABSENT
-        and not read.slice_of(_on_grid(key, change.period) if change.rebuild else key).parts
+        and not read.slice_of(on_grid(key, change.period) if change.rebuild else key).parts
     }
     if read.name in change.slicing.spread:
         require_held(change, gone, f"{read.name} no longer holds")
@@ -89,19 +89,14 @@ def require_deliveries_held(change: Change) -> None:
         if not (keys and name in pipeline.sources and pipeline.sources[name].is_dated):
             continue
         source = SlicedSource(pipeline, name, change.period, change.periods)
-        own = {_on_grid(key_of(start), change.period) for start in change.periods}
+        own = {on_grid(key_of(start), change.period) for start in change.periods}
         gone = set()
         for key in keys:
-            found = source.slice_of(_on_grid(key, change.period))
+            found = source.slice_of(on_grid(key, change.period))
             # A clean-up may leave the _SUCCESS marker behind. Alone, that clears only the run's own period.
             is_held = source.has_files(found) or (found.parts and key in own)
             gone |= set() if is_held or _was(change, key, name) in (ABSENT, found.fingerprint) else {key}
         require_held(change, gone, f"{name} no longer holds")
-
-
-def _on_grid(key: str, period: Period) -> str:
-    """The batch that has the key's rows now. It differs only where a path's weeks were corrected."""
-    return key_of(period.containing(period.moment(start_of(key))))
 
 
 def require_held(change: Change, gone: Collection[str], cause: str) -> None:

@@ -32,6 +32,8 @@ def date_column_of(change: Change, opened: Mapping[str, Input]) -> str | None:
         found = [name for name in own if name in theirs]
     if len(found) > 1:
         raise _refusal(change, f"It is partitioned by {len(found)} dates, {' and '.join(found)}. Keep one.")
+    if not (found or change.rebuild) and change.stored_keys:
+        raise _refusal(change, f"It is computed date by date, and {main.name} now has a partition that is no date.")
     if table.has_window and not found:
         raise _refusal(change, f"A window needs a date in partition_by, here and in {main.name}.")
     if found and table.input[main.name] is None and any(map(shifts_time, table.expressions.values())):

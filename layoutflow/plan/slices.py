@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from layoutflow.errors import MissingInputError
 from layoutflow.layout.hive_paths import partition_values
-from layoutflow.model.periods import Interval, Period, key_of, start_of
+from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.slices import Window
 from layoutflow.plan.deliveries import Delivery, find_deliveries, not_delivered, parts_of
@@ -58,15 +58,16 @@ class SlicedSource(SlicedInput):
         self.name, self.source, self._pipeline, self._period = name, pipeline.sources[name], pipeline, period
         self._theirs, run = self.source.dated_path(pipeline.timezone).period, pipeline.batch_period
         self._listed: dict[str, Delivery] = {}
-        looked_at = Interval(
-            run.moment(run.step(run_periods[0], -self.source.lookback)), run.interval(run_periods[-1]).end
-        )
-        skipped = set(run.between(run_periods[0], run_periods[-1])).difference(run_periods)
-        self.keys = set(map(key_of, period.overlapping(looked_at))) - set(map(key_of, skipped))
-        first, *_, last = self._theirs.overlapping(looked_at) * 2
-        around = Interval(self._theirs.moment(first), self._theirs.interval(last).end)
-        self.sharing_keys = set() if period.holds(self._theirs) else set(map(key_of, period.overlapping(around)))
-        """Other keys that read the same deliveries, such as the earlier hours of a daily file."""
+        looked_at: list[date] = []
+        for start in run_periods:
+            first = run.step(start, -self.source.lookback)
+            looked_at += run.between(max(first, run.step(looked_at[-1], 1)) if looked_at else first, start)
+        self.keys = {key_of(part) for start in looked_at for part in period.overlapping(run.interval(start))}
+        shared = set() if period.holds(self._theirs) else {part for key in self.keys for part in self._starts(key)}
+        self.sharing_keys = {
+            key_of(start) for part in shared for start in period.overlapping(self._theirs.interval(part))
+        }
+        """The keys that read the same deliveries, such as the earlier hours of a daily file."""
         self._list(part for key in self.keys for part in self._starts(key))
 
     def slice_of(self, key: str) -> Slice:

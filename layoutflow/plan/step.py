@@ -23,6 +23,7 @@ from layoutflow.plan.inputs import Input, TableInput, whole_input
 from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition
 from layoutflow.plan.partitions import plan_partitions
 from layoutflow.plan.request import Request
+from layoutflow.plan.units import UndeliveredError
 from layoutflow.plan.user_code import parameters_of, reads_clock
 
 Plan = Change | CompactionPlan
@@ -149,4 +150,4 @@ def _read(change: Change, name: str, moved: Mapping[str, str]) -> Input:
     except MissingInputError as error:
         if name in pipeline.sources and pipeline.sources[name].optional and error.code == "missing_input":
             raise _Absent(f"{name} is optional and absent", state.version, state.description is not None) from None
-        raise
+        raise (UndeliveredError({change.periods[-1]: error}) if name in change.slicing.shapes else error) from None

@@ -30,6 +30,11 @@ class UndeliveredError(MissingInputError):
         self.by_period = by_period
 
 
+def on_grid(key: str, period: Period) -> str:
+    """The batch that has the key's rows now. It differs only where a path's weeks were corrected."""
+    return key_of(period.containing(period.moment(start_of(key))))
+
+
 class UnitPlanner:
     """`sliced` has the main input first. `period` is what one batch or partition covers."""
 
@@ -71,10 +76,13 @@ class UnitPlanner:
 
     def has_rows(self, key: str) -> bool:
         """Whether any input has something that belongs to this key."""
-        return any(read.slice_of(key).parts for read in self._spread)
+        return key in self.offered or any(read.slice_of(key).parts for read in self._sources if read in self._spread)
 
     def _candidates(self) -> set[str]:
-        return set(filter(self._is_stale, self.offered | self._looked_at | self.change.stored_keys))
+        stored = self.change.stored_keys
+        if self.change.rebuild and self.change.stamps_batches:
+            stored = {on_grid(key, self.period) for key in stored}
+        return set(filter(self._is_stale, self.offered | self._looked_at | stored))
 
     def _is_in_bounds(self, key: str) -> bool:
         bounds = self.change.request.bounds

@@ -33,6 +33,9 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
     """`plans` serve the first attempts of the first request."""
     run, done = _JobRun(engine, job, emit, plans), 0
     for request in requests_of(job):
+        if run.failures:  # Catching up on a batch that has failed would fail this request's first period too.
+            start = job.pipeline.batch_period.moment(request.periods[0])
+            request = replace(request, bounds=Interval(start, request.bounds.end))
         with _dry_run(engine, job) as dry_run:
             for number, _ in enumerate(run.steps(request, dry_run), 1):
                 emit(Event(finished_share=(done + len(request.periods) * number / len(job.steps)) / len(job.periods)))
@@ -77,7 +80,7 @@ class _JobRun:
 
     def _go_around(self, error: Exception, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
         job, periods, period = self._job, request.periods, self._job.pipeline.batch_period
-        if isinstance(error, UndeliveredError):
+        if isinstance(error, UndeliveredError) and error.by_period.keys() <= set(periods):
             for start, missing in error.by_period.items():
                 missing.add_note(step)
                 self.failures.append((start, missing))

@@ -5,6 +5,7 @@ from functools import partial
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.change import Change
+from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.replacement import Replacement, plan_replacement
 from layoutflow.results import Outcome
 from layoutflow_spark.engine import Engine
@@ -65,14 +66,18 @@ def _rewritten_rows(engine: Engine, change: Change, replacement: Replacement, sp
 
 def _require_no_partition_left_behind(change: Change, folders: set[str]) -> None:
     """Without a date partition, :date is the run's. A filter on it would empty every other partition."""
-    if change.uses_time and change.previous.consumed.get(":date") != change.newest_key:
-        for folder in sorted({file.folder for file in change.target.files} - folders):
-            raise DataError(
-                f"This run would empty {folder}, because :date is the run's date: the table has no date partition "
-                "for it to belong to. Nothing was published. Partition it and its input by a date; or, to keep only "
-                "the rows of the run's date, use mode: replace.",
-                code="invalid_transform",
-            )
+    stored = {file.folder for file in change.target.files} if change.previous.day != change.newest_key else set()
+    has_several = (
+        isinstance(change.main, TableInput)
+        and len({change.partition_of(file.folder) for file in change.main.files}) > 1
+    )
+    if stored - folders or (has_several and len(folders) == 1 and not change.table.cleaned_partitions):
+        raise DataError(
+            "This run would leave other partitions empty, because :date is the run's date: the table has no date "
+            "partition for it to belong to. Nothing was published. Partition it and its input by a date; or, to keep "
+            "only the rows of the run's date, use mode: replace.",
+            code="invalid_transform",
+        )
 
 
 def _require_own_partitions(change: Change, folders: set[str], staging: Staging) -> None:
@@ -83,7 +88,7 @@ def _require_own_partitions(change: Change, folders: set[str], staging: Staging)
                     f"The transform moved rows into {folder}, which this run does not recompute. Use mode: replace.",
                     code="invalid_transform",
                 )
-    if change.table.mode == "replace_partitions" and not (change.date_column or change.rebuild):
+    if change.table.mode == "replace_partitions" and change.uses_time and not change.date_column:
         _require_no_partition_left_behind(change, folders)
     if staging.folds_case:
         kept = {file.folder for file in change.target.files}

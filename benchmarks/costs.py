@@ -20,10 +20,9 @@ from layoutflow.layout.planner import FileTarget
 from layoutflow.sizes import MIB
 from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.read.scans import Rows as Batch
 from layoutflow_spark.run.job_run import run_job
+from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.spec import WriteSpec
-from layoutflow_spark.write.spill import Spill, spill_rows
 
 
 def reading(rounds: int) -> Rows:
@@ -39,20 +38,21 @@ def reading(rounds: int) -> Rows:
     }
 
 
-def _spill_many_partitions() -> None:
+def _exchange_many_partitions() -> None:
     spec = WriteSpec(
         str(OUT), pa.schema({"k": pa.int64(), "v": pa.int64()}), FileTarget(16_384), 50_000, 1_000_000, ("k",)
     )
     keys = [*range(50_000), *(key for key in range(0, 50_000, 100) for _ in range(8_000))]
-    spill = spill_rows(spec, [Batch(pa.record_batch({"k": keys, "v": range(len(keys))}))], Spill())
-    (OUT / "spill").write_bytes(pickle.dumps((spec, spill)))
+    exchange = exchange_for(Engine("local", print), spec)
+    exchange.add_batches([pa.record_batch({"k": keys, "v": range(len(keys))})])
+    (OUT / "exchange").write_bytes(pickle.dumps(exchange))
 
 
 def planning(rounds: int) -> Rows:
     """Planning 50,000 partitions on the driver, 500 of them hot"""
     clear_output()
-    _spill_many_partitions()
-    timing = timed(python(_PLAN.format(spill=str(OUT / "spill"))))
+    _exchange_many_partitions()
+    timing = timed(python(_PLAN.format(exchange=str(OUT / "exchange"))))
     yield {
         "seconds": f"{timing.answer[0]:.2f}",
         "planned files": f"{timing.answer[1]:,}",
@@ -65,7 +65,7 @@ import json, pickle, time
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.write.layout_write import LayoutWrite
 started = time.perf_counter()
-summary = LayoutWrite(Engine("local"), *pickle.load(open({spill!r}, "rb"))).summary()
+summary = LayoutWrite(Engine("local"), pickle.load(open({exchange!r}, "rb"))).summary()
 peak_kib = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 print("ANSWER", json.dumps([time.perf_counter() - started, summary.planned_files, peak_kib // 1024]))
 """

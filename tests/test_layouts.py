@@ -12,7 +12,7 @@ import pytest
 from benchmarks.shapes import SHAPES
 from layoutflow.errors import AuditError, DataError, PipelineError
 from layoutflow.sizes import KIB
-from layoutflow_spark.write import layout_write
+from layoutflow_spark.write.exchange.spill import key_ranges
 
 TARGET = 128 * KIB
 
@@ -65,7 +65,7 @@ def test_only_the_partition_whose_estimate_missed_is_written_again(project):
 @pytest.mark.parametrize("sort_bytes", [1 << 30, 1 << 20], ids=["in memory", "by key range"])
 @pytest.mark.parametrize("sort_by", ["n", "word, n", "maybe", "same"])
 def test_sorted_files_do_not_overlap(project, monkeypatch, sort_bytes, sort_by):
-    monkeypatch.setattr(layout_write, "SORT_BYTES", sort_bytes)
+    monkeypatch.setattr(key_ranges, "SORT_BYTES", sort_bytes)
     random = np.random.default_rng(2)
     n = random.integers(0, 5_000, 120_000)
     rows = {

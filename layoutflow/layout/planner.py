@@ -45,7 +45,7 @@ class FileTarget:
 
 @dataclass(frozen=True)
 class Profile:
-    """How a partition's size on disk grows with its rows.
+    """How a partition's size, on disk or in memory, grows with its rows.
 
     `bytes[i]` is the estimated size of the first `rows[i]` rows. Both lists start at 0, and growth is linear in
     between.

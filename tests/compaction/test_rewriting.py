@@ -12,8 +12,8 @@ from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.submit.job import Job
-from layoutflow_spark.write import parquet_files
 from layoutflow_spark.write.checksum import checksum
+from layoutflow_spark.write.exchange.spill import segments
 from tests.awkward_values import AWKWARD
 from tests.safety.kills import kill_when
 
@@ -86,9 +86,9 @@ def test_a_stated_sort_order_and_a_later_column_are_kept(lake):
 
 def test_a_changed_value_fails_the_checksum_and_nothing_is_removed(lake, monkeypatch):
     files = [lake.put(f"{number}.parquet", {"v": ["ab", "cd"]}) for number in range(2)]
-    real = parquet_files.read_blocks
+    real = segments.read_blocks
     monkeypatch.setattr(
-        parquet_files,
+        segments,
         "read_blocks",
         lambda *given: (pa.record_batch({"v": [b"ba", *batch["v"].to_pylist()[1:]]}) for batch in real(*given)),
     )

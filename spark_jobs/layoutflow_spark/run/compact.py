@@ -23,12 +23,12 @@ from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.read.scans import TableScan
 from layoutflow_spark.read.sources.splitting import OPENING_COST_BYTES
 from layoutflow_spark.tasks import Workers
+from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import spec_for
 from layoutflow_spark.write.layout_write import LayoutWrite, TooManyFilesError
 from layoutflow_spark.write.observed_order import observed_order
 from layoutflow_spark.write.parquet_files import StagedFile, write_empty_files
 from layoutflow_spark.write.spec import FileStyle, WriteSpec
-from layoutflow_spark.write.spill import Spill, spill_scan
 
 MOST_GROWTH = 20
 """How many times the files that the old bytes would fill a compaction may write."""
@@ -103,13 +103,14 @@ def _write(
     path, spec = plan.table.path, _spec(plan, rewrite, staging)
     workers = _workers_for(engine, rewrite.files)
     scans = TableScan(path, None, open_parquet=spec.style.open).over(rewrite.files, workers.parallelism)
-    spill = Spill.of(workers.map(partial(spill_scan, spec), scans))
-    write = LayoutWrite(engine, spec, spill)
+    exchange = exchange_for(engine, spec)
+    exchange.add_scans(scans, workers)
+    write = LayoutWrite(engine, exchange)
     staged = write.write()
     if rewrite.template:
         # Nothing but its files holds the schema of a plain Parquet table.
-        staged += write_empty_files(spec, {file.folder for file in rewrite.files} - spill.folders)
-    checksums, missing_rows = Counter(spill.checksums), Counter[str]()
+        staged += write_empty_files(spec, {file.folder for file in rewrite.files} - exchange.totals.folders)
+    checksums, missing_rows = Counter(exchange.totals.checksums), Counter[str]()
     for file in rewrite.files:
         missing_rows[file.folder] += file.rows
     for done in staged:

@@ -14,11 +14,11 @@ from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.interface import DELETED, OUTDATED
 from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.run.merge_rows import MergeRows, merge_rows
-from layoutflow_spark.run.new_rows import spill_on_executors
 from layoutflow_spark.run.publish import change_record, publish, require_unchanged_inputs
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.sql_text import column, in_scope
 from layoutflow_spark.transforms.chain import columns_of
+from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import change_spec
 from layoutflow_spark.write.layout_write import LayoutWrite
 
@@ -51,9 +51,9 @@ def _write_all(engine: Engine, change: Change, staging: Staging, rows: MergeRows
         others = stored.where(f"NOT coalesce({in_scope(change.table.scope, columns)}, false)")
         frame = frame.unionByName(others, allowMissingColumns=True)
         columns = columns_of(frame)
-    spec = change_spec(change, columns, staging.path)
-    _, spill = spill_on_executors(frame, spec)
-    write = LayoutWrite(engine, spec, spill)
-    staged, replacement = write.write(), plan_replacement(change, spill.folders, columns)
+    exchange = exchange_for(engine, change_spec(change, columns, staging.path))
+    exchange.add_frame(frame)
+    write = LayoutWrite(engine, exchange)
+    staged, replacement = write.write(), plan_replacement(change, exchange.totals.folders, columns)
     state = publish(engine, change, staging, columns, staged, replacement, {}, rows.side_files)
     return state.version, write.summary(staged).in_place_of(replacement.removed)

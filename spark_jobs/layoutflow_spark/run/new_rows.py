@@ -1,36 +1,26 @@
-"""The rows that a change brings: read, transformed, spilled and accounted for."""
+"""The rows that a change brings: read, transformed, handed to an exchange and accounted for."""
 
-import pickle
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+from collections.abc import Mapping
 from itertools import chain
-from typing import TYPE_CHECKING, NamedTuple
-
-import pyarrow as pa
+from typing import NamedTuple
 
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
-from layoutflow_spark.read.scans import Rows
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.tasks import as_task, result_of
 from layoutflow_spark.write.bucketed import can_hash
+from layoutflow_spark.write.exchange.interface import Exchange
+from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import change_spec, table_columns
-from layoutflow_spark.write.spec import WriteSpec
-from layoutflow_spark.write.spill import Spill, spill_rows, spill_scan
-
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
 
 COLLECTED_ROWS = 200_000
 
 
 class NewRows(NamedTuple):
-    """A change's rows, spilled, with their columns and the plan of the query that made them."""
+    """The exchange that holds a change's rows, with their columns and the plan of the query that made them."""
 
     columns: Mapping[str, str]
-    spec: WriteSpec
-    spill: Spill
+    exchange: Exchange
     query: QueryPlan | None = None
 
 
@@ -65,21 +55,22 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
 
 
 def new_rows(inputs: StepInputs, staging: str) -> NewRows:
-    """Reads, transforms and spills a change's rows. Without a transform, they need not enter the JVM."""
+    """Reads and transforms a change's rows. Without a transform, they need not enter the JVM."""
     change, main = inputs.change, inputs.change.main
     if isinstance(main, FileInput) and len(change.slicing.spread) <= 1 and not inputs.columns(main):
         if not (stored := change.target.state.description):
             raise change.nothing(f"{main.name} is empty, and declares no columns")
-        return NewRows(stored.columns, change_spec(change, stored.columns, staging), Spill())
+        return NewRows(stored.columns, exchange_for(inputs.engine, change_spec(change, stored.columns, staging)))
     is_scanned = isinstance(main, FileInput) or (isinstance(main, TableInput) and main.snapshot.is_read_by_file)
     if is_scanned and not (change.table.has_transform or change.table.layout.distribute):
         assert not isinstance(main, SnapshotInput)
         columns = table_columns(change, inputs.columns(main), drops_batch=not change.stamps_batches)
         spec = change_spec(change, columns, staging)
         if all(can_hash(spec.schema.field(name).type) for name in spec.bucket_by):
-            spills = inputs.workers(main).map(partial(spill_scan, spec), inputs.scans(main))
-            inputs.count(main, (spill.read_counts for spill in spills))
-            return NewRows(columns, spec, Spill.of(spills))
+            exchange = exchange_for(inputs.engine, spec)
+            exchange.add_scans(inputs.scans(main), inputs.workers(main))
+            inputs.count(main, [exchange.totals.read_counts])
+            return NewRows(columns, exchange)
     return _transformed_rows(inputs, staging)
 
 
@@ -92,9 +83,9 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     first = next(frames)
     produced = columns_of(first)
     columns = table_columns(change, produced)
-    spec, spills = change_spec(change, columns, staging), []
+    exchange = exchange_for(inputs.engine, change_spec(change, columns, staging))
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
-    for frame in chain([first], frames):
+    for number, frame in enumerate(chain([first], frames)):
         if frame is not first and columns_of(frame) != produced:
             raise PipelineError(
                 "The transform gives different columns for different batches. Make them alike.",
@@ -102,28 +93,11 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
             )
         frame = distributed(frame, table.layout)
         if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
-            spills.append(spill_rows(spec, map(Rows, frame.toArrow().to_batches()), Spill()))
+            exchange.add_batches(frame.toArrow().to_batches())
         else:
-            frame, spill = spill_on_executors(frame, spec)
-            spills.append(spill)
-        if len(spills) > 1:
-            inputs.engine.progress(f"computed {sum(spill.row_count for spill in spills):,} rows")
+            frame = exchange.add_frame(frame)
+        if number > 0:
+            inputs.engine.progress(f"computed {exchange.totals.row_count:,} rows")
     query = executed_plan(frame)
     inputs.findings += join_findings(change, query)
-    return NewRows(columns, spec, Spill.of(spills), query)
-
-
-def spill_on_executors(frame: "DataFrame", spec: WriteSpec) -> tuple["DataFrame", Spill]:
-    names = frame.columns
-
-    def spill(batches: Iterable[pa.RecordBatch]) -> Spill:
-        return spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
-
-    answer = as_task(spill, frame.sparkSession.sparkContext)
-
-    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"spill": [pickle.dumps(answer(batches))]})
-
-    # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
-    results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "spill binary")
-    return results, Spill.of(result_of(pickle.loads(row[0])) for row in results.collect())
+    return NewRows(columns, exchange, query)

@@ -1,7 +1,5 @@
 """Writes one change: input, transform, layout, check, commit."""
 
-from functools import partial
-
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.change import Change
@@ -13,25 +11,26 @@ from layoutflow_spark.read.scans import TableScan
 from layoutflow_spark.run.new_rows import checked_row_counts, new_rows
 from layoutflow_spark.run.publish import audit_findings, check_before_publishing, publish, reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
+from layoutflow_spark.write.exchange.interface import Exchange
 from layoutflow_spark.write.layout_write import LayoutWrite
-from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT, WriteSpec
-from layoutflow_spark.write.spill import Spill, spill_scan
+from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT
 
 
 def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bool = False) -> Outcome:
     inputs = StepInputs(engine, change, staging.path)
-    columns, spec, spill, query = new_rows(inputs, staging.path)
-    rows = checked_row_counts(inputs, spill.totals[READ_WEIGHT], spill.totals[KEPT_WEIGHT], spill.row_count)
-    if strange := spill.rows_by_batch.keys() - change.batches.keys():
+    columns, exchange, query = new_rows(inputs, staging.path)
+    new = exchange.totals
+    rows = checked_row_counts(inputs, new.weights[READ_WEIGHT], new.weights[KEPT_WEIGHT], new.row_count)
+    if strange := new.rows_by_batch.keys() - change.batches.keys():
         raise PipelineError(
             f"The transform changed _batch to {min(strange)}, so a rerun could not find those rows. Leave it as it is.",
             code="invalid_transform",
         )
-    replacement = plan_replacement(change, spill.folders, columns)
-    _require_own_partitions(change, spill.folders, staging)
-    everything = Spill.of([spill, *_rewritten_rows(engine, change, replacement, spec)])
-    write = LayoutWrite(engine, spec, everything)
-    rows = rows.model_copy(update={"carried": everything.row_count - spill.row_count})
+    replacement = plan_replacement(change, new.folders, columns)
+    _require_own_partitions(change, new.folders, staging)
+    _add_rewritten_rows(engine, change, replacement, exchange)
+    write = LayoutWrite(engine, exchange)
+    rows = rows.model_copy(update={"carried": exchange.totals.row_count - new.row_count})
     if change.is_forecast:
         inputs.findings += audit_findings(change, columns, write.forecast())
     if plans_only:
@@ -46,22 +45,22 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
         columns,
         staged,
         replacement,
-        spill.rows_by_batch,
+        new.rows_by_batch,
         reject_files(change, inputs.read_counts),
     )
     summary = write.summary(staged).in_place_of(replacement.removed)
     return Outcome(version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings))
 
 
-def _rewritten_rows(engine: Engine, change: Change, replacement: Replacement, spec: WriteSpec) -> list[Spill]:
+def _add_rewritten_rows(engine: Engine, change: Change, replacement: Replacement, exchange: Exchange) -> None:
     if not replacement.rewritten:
-        return []
+        return
     workers = engine.workers(sum(file.bytes for file in replacement.rewritten))
     scan = TableScan(
-        change.target.path, None, set(change.batches) if spec.tracks_batches else None, keeps_batches=False
+        change.target.path, None, set(change.batches) if exchange.spec.tracks_batches else None, keeps_batches=False
     )
     scans = scan.over(sorted(replacement.rewritten, key=lambda file: file.path), workers.parallelism)
-    return workers.map(partial(spill_scan, spec), scans)
+    exchange.add_scans(scans, workers)
 
 
 def _require_no_partition_left_behind(change: Change, folders: set[str]) -> None:

@@ -1,12 +1,10 @@
-"""On the driver: turns a spill into planned files, has them written, and cuts again where the estimate missed."""
+"""On the driver: plans the files of an exchange's rows, has them written, and cuts again where the estimate missed."""
 
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate, pairwise
-from math import ceil
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -17,22 +15,13 @@ from layoutflow.layout.planner import Profile, pack
 from layoutflow.results import WriteSummary
 from layoutflow.sizes import KIB, MIB
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.write.blocks import Block, raw_bytes
 from layoutflow_spark.write.encoding import ROW_GROUP_BYTES
-from layoutflow_spark.write.ordering import range_boundaries
-from layoutflow_spark.write.parquet_files import (
-    PlannedFile,
-    SegmentSlice,
-    StagedFile,
-    measure_samples,
-    write_files,
-)
+from layoutflow_spark.write.exchange.interface import Exchange, RowsOf
+from layoutflow_spark.write.parquet_files import StagedFile, encoded_size, measure_samples, write_files
 from layoutflow_spark.write.partitioned import require_few_partitions
+from layoutflow_spark.write.planned_file import GroupKey, PlannedFile
 from layoutflow_spark.write.spec import WriteSpec
-from layoutflow_spark.write.spill import BUFFER_BYTES, GroupKey, Spill, spill_ranges
 
-SORT_BYTES = 192 * MIB
-"""The most that a task sorts at once. Larger groups are cut into key ranges of a third of this."""
 FILE_COST_BYTES = 256 * KIB
 MAX_RECUTS = 6
 Result = TypeVar("Result")
@@ -43,19 +32,14 @@ class _Group:
     """The rows of one partition or bucket, in the order in which files take them."""
 
     key: GroupKey
-    segments: Sequence[tuple[Block, ...]]
+    in_memory: Profile
 
     def __post_init__(self) -> None:
-        self.rows = [0, *accumulate(sum(block.rows for block in segment) for segment in self.segments)]
-        self.raw = [0, *accumulate(map(raw_bytes, self.segments))]
-        self.profile = Profile(self.rows, self.raw)
+        self.rows, self.raw = self.in_memory.rows, self.in_memory.bytes
+        self.profile = self.in_memory
         self.cuts = [0, self.rows[-1]]
 
     def file(self, number: int, start: int, stop: int) -> PlannedFile:
-        slices = [
-            SegmentSlice(self.segments[at], max(start - self.rows[at], 0), min(stop, self.rows[at + 1]) - self.rows[at])
-            for at in range(bisect_right(self.rows, start) - 1, bisect_right(self.rows, stop - 1))
-        ]
         sizes = (self.raw[-1], self.profile.bytes[-1])
         if stop - start < self.rows[-1]:
             raw, estimated = (
@@ -63,7 +47,7 @@ class _Group:
                 np.interp([start, stop], self.profile.rows, self.profile.bytes),
             )
             sizes = (raw[1] - raw[0], estimated[1] - estimated[0])
-        return PlannedFile(*self.key, number, slices, *sizes)
+        return PlannedFile(*self.key, number, start, stop, *sizes)
 
     def files(self) -> list[PlannedFile]:
         return [self.file(number, start, stop) for number, (start, stop) in enumerate(pairwise(self.cuts))]
@@ -82,14 +66,13 @@ class TooManyFilesError(DataError):
 
 
 class LayoutWrite:
-    """Plans the files of a spill when it is made. `write` then stages them."""
+    """Plans the files of an exchange's rows when it is made. `write` then stages them."""
 
-    def __init__(self, engine: Engine, spec: WriteSpec, spill: Spill) -> None:
-        require_few_partitions(len(spill.folders), spec)
-        self._spec = replace(spec, columns_with_nan=frozenset(spill.columns_with_nan))
-        self._progress = engine.progress
-        self._workers = engine.workers(sum(map(raw_bytes, spill.blocks.values())) // 4)
-        self._groups = self._ordered(spill)
+    def __init__(self, engine: Engine, exchange: Exchange) -> None:
+        require_few_partitions(len(exchange.totals.folders), exchange.spec)
+        self._spec = replace(exchange.spec, columns_with_nan=frozenset(exchange.totals.columns_with_nan))
+        self._exchange, self._progress = exchange, engine.progress
+        self._groups = [_Group(key, in_memory) for key, in_memory in exchange.arrange().items()]
         self._estimate()
         self._planned = [file for group in self._groups for file in group.files()]
         self._recut: set[GroupKey] = set()
@@ -104,7 +87,7 @@ class LayoutWrite:
             )
             staged |= {group.key: [] for group in groups}
             for file, done in zip(planned, self._run(write_files, planned), strict=True):
-                staged[file.folder, file.slot].append(done)
+                staged[file.group].append(done)
             groups = [group for group in groups if attempt < MAX_RECUTS and self._cut_again(group, staged[group.key])]
             if not groups:
                 break
@@ -141,32 +124,6 @@ class LayoutWrite:
                 code="layout_limit",
             )
 
-    def _ordered(self, spill: Spill) -> list[_Group]:
-        if not self._spec.row_order:
-            return [_Group(key, [(block,) for block in blocks]) for key, blocks in spill.blocks.items()]
-        large = {
-            key: blocks
-            for key, blocks in spill.blocks.items()
-            if raw_bytes(blocks) > SORT_BYTES and spill.key_samples[key]
-        }
-        ranges = self._by_key_range(large, spill)
-        return [_Group(key, ranges.get(key) or [tuple(blocks)]) for key, blocks in spill.blocks.items()]
-
-    def _by_key_range(
-        self, large: Mapping[GroupKey, list[Block]], spill: Spill
-    ) -> dict[GroupKey, list[tuple[Block, ...]]]:
-        keys, tasks = [], []
-        for key, blocks in large.items():
-            boundaries = range_boundaries(spill.key_samples[key], ceil(3 * raw_bytes(blocks) / SORT_BYTES), self._spec)
-            for run in pack([block.raw_bytes for block in blocks], 1, 2 * BUFFER_BYTES, 2 * BUFFER_BYTES):
-                keys.append(key)
-                tasks.append((blocks[run.start : run.stop], boundaries))
-        ranges: dict[GroupKey, dict[int, list[Block]]] = {key: defaultdict(list) for key in large}
-        for key, parts in zip(keys, self._workers.map(partial(spill_ranges, self._spec), tasks), strict=True):
-            for number, blocks in parts:
-                ranges[key][number] += blocks
-        return {key: [tuple(found[number]) for number in sorted(found)] for key, found in ranges.items()}
-
     def _estimate(self) -> None:
         """Estimates each group's size on disk from samples, and cuts it into files.
 
@@ -178,10 +135,11 @@ class LayoutWrite:
         if samples:
             sizes = self._run(measure_samples, samples)
         elif self._groups:
-            # One block tells enough for the report, and is not worth a job.
-            block = max(self._groups, key=lambda group: group.raw[-1]).segments[0][0]
-            samples = [_Group(("", None), [(block,)]).sample(target.bytes)]
-            sizes = measure_samples(self._spec, samples)
+            # A few rows tell enough for the report, and are not worth a job.
+            largest = max(self._groups, key=lambda group: group.raw[-1])
+            rows, raw_bytes = self._exchange.few_rows(largest.key)
+            sample = _Group(largest.key, Profile([0, len(rows)], [0, raw_bytes])).sample(target.bytes)
+            samples, sizes = [sample], [encoded_size(self._spec, [rows.slice(sample.start, sample.row_count)])]
         else:
             return
         usual = sum(sizes) / sum(sample.raw_bytes for sample in samples)
@@ -204,12 +162,11 @@ class LayoutWrite:
         return group.cuts != tried
 
     def _run(
-        self, function: Callable[[WriteSpec, Sequence[PlannedFile]], list[Result]], files: Sequence[PlannedFile]
+        self, function: Callable[[WriteSpec, Sequence[PlannedFile], RowsOf], list[Result]], files: Sequence[PlannedFile]
     ) -> list[Result]:
-        runs = pack(
-            [file.raw_bytes + FILE_COST_BYTES for file in files], self._workers.parallelism, 16 * MIB, 1024 * MIB
-        )
-        results = self._workers.map(partial(function, self._spec), [files[run.start : run.stop] for run in runs])
+        costs = [file.raw_bytes + FILE_COST_BYTES for file in files]
+        runs = pack(costs, self._exchange.workers.parallelism, 16 * MIB, 1024 * MIB)
+        results = self._exchange.map(partial(function, self._spec), [files[run.start : run.stop] for run in runs])
         return [
             result
             for _, part in sorted(zip(runs, results, strict=True), key=lambda pair: pair[0].start)

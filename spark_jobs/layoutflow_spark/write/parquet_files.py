@@ -1,9 +1,8 @@
-"""The last pass: each planned file is read from the spill, sorted and encoded."""
+"""The last pass: the rows of each planned file are encoded, and the file is checked."""
 
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date
-from functools import lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -12,43 +11,16 @@ import pyarrow.compute as pc
 
 from layoutflow.errors import TableError, TransientError
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
-from layoutflow.layout.hive_paths import file_name
 from layoutflow.model import locations
 from layoutflow.model.periods import key_of
 from layoutflow.stores.registry import table_storage_for
-from layoutflow_spark.write.blocks import Block, read_blocks
 from layoutflow_spark.write.checksum import checksum
 from layoutflow_spark.write.encoding import ROW_GROUP_BYTES, encode
-from layoutflow_spark.write.ordering import sort_order
+from layoutflow_spark.write.exchange.interface import RowsOf
+from layoutflow_spark.write.planned_file import PlannedFile
 from layoutflow_spark.write.spec import WriteSpec
 
 MAX_GROUPS_AT_ONCE = 16
-
-
-class SegmentSlice(NamedTuple):
-    """Some rows of a segment. A segment is blocks that are sorted together, or one block where there is no order."""
-
-    segment: tuple[Block, ...]
-    start: int
-    stop: int
-
-
-class PlannedFile(NamedTuple):
-    folder: str
-    slot: int | None
-    """Its bucket, or its task under `distribute`."""
-    number: int
-    slices: Sequence[SegmentSlice]
-    raw_bytes: float
-    estimated_bytes: float
-
-    @property
-    def row_count(self) -> int:
-        return sum(part.stop - part.start for part in self.slices)
-
-    def path(self, unique: str, spec: WriteSpec) -> str:
-        name = file_name(self.number, unique, self.slot if spec.buckets else None, spec.style.compression)
-        return f"{self.folder}/{spec.style.name_prefix}{name}".lstrip("/")
 
 
 class StagedFile(NamedTuple):
@@ -57,46 +29,23 @@ class StagedFile(NamedTuple):
     statistics: str | None = None
 
 
-class _Segments:
-    """Reads and sorts segments, and caches the last one, since the next file usually starts in it."""
-
-    def __init__(self, spec: WriteSpec) -> None:
-        self._spec = spec
-        self._load = lru_cache(maxsize=1)(self._read)
-
-    def _read(self, segment: tuple[Block, ...]) -> tuple[pa.RecordBatch, "pa.Array | None"]:
-        batches = list(read_blocks(self._spec.staging, segment))
-        rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
-        return rows, pa.array(sort_order(rows, self._spec)) if self._spec.row_order else None
-
-    def rows(self, slices: Sequence[SegmentSlice]) -> Iterator[pa.RecordBatch]:
-        if not self._spec.row_order and len(slices) > 1:
-            # Without an order each segment is one block, and blocks that are asked for together are read ahead.
-            blocks = read_blocks(self._spec.staging, [block for part in slices for block in part.segment])
-            yield from (rows.slice(start, stop - start) for rows, (_, start, stop) in zip(blocks, slices, strict=True))
-            return
-        for segment, start, stop in slices:
-            rows, order = self._load(segment)
-            yield rows.slice(start, stop - start) if order is None else rows.take(order[start:stop])
+def encoded_size(spec: WriteSpec, batches: Iterable[pa.RecordBatch]) -> int:
+    """Returns the bytes that these rows would take on disk, with the real codec."""
+    sink = pa.MockOutputStream()
+    encode(sink, batches, spec)
+    return int(sink.size())
 
 
-def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile]) -> list[int]:
-    """Returns the bytes that each sample would take on disk, with the real codec and order."""
-    segments, sizes = _Segments(spec), []
-    for sample in samples:
-        sink = pa.MockOutputStream()
-        encode(sink, segments.rows(sample.slices), spec)
-        sizes.append(sink.size())
-    return sizes
+def measure_samples(spec: WriteSpec, samples: Sequence[PlannedFile], rows_of: RowsOf) -> list[int]:
+    return [encoded_size(spec, batches) for batches in rows_of(samples)]
 
 
-def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedFile]:
+def write_files(spec: WriteSpec, planned: Sequence[PlannedFile], rows_of: RowsOf) -> list[StagedFile]:
     def write_group(files: Sequence[PlannedFile]) -> list[StagedFile]:
-        segments = _Segments(spec)
-        return [_write_file(file, segments, spec) for file in files]
+        return [_write_file(file, batches, spec) for file, batches in zip(files, rows_of(files), strict=True)]
 
     storage = table_storage_for(spec.staging)
-    groups = [list(files) for _, files in groupby(planned, key=lambda file: (file.folder, file.slot))]
+    groups = [list(files) for _, files in groupby(planned, key=lambda file: file.group)]
     # On an object store, small files take the time of their requests: as many are written at once as memory allows.
     largest = max((sum(file.raw_bytes for file in files) for files in groups), default=0)
     at_once = min(MAX_GROUPS_AT_ONCE, int(ROW_GROUP_BYTES / (largest + 1)))
@@ -107,17 +56,18 @@ def write_files(spec: WriteSpec, planned: Sequence[PlannedFile]) -> list[StagedF
 
 def write_empty_files(spec: WriteSpec, folders: Iterable[str]) -> list[StagedFile]:
     """One file without rows for each of these partitions."""
-    return write_files(spec, [PlannedFile(folder, None, 0, (), 0, 0) for folder in sorted(folders)])
+    planned = [PlannedFile(folder, None, 0, 0, 0, 0, 0) for folder in sorted(folders)]
+    return write_files(spec, planned, lambda files: [()] * len(files))
 
 
-def _write_file(planned: PlannedFile, segments: _Segments, spec: WriteSpec) -> StagedFile:
+def _write_file(planned: PlannedFile, batches: Iterable[pa.RecordBatch], spec: WriteSpec) -> StagedFile:
     # A name for each attempt, so that a lost task which lives on cannot touch its retry's file.
     target = planned.path(uuid.uuid4().hex, spec)
     path, storage = f"{spec.staging}/{locations.name(target)}", table_storage_for(spec.staging)
     starts: set[date] = set()
 
     def noting_batches() -> Iterator[pa.RecordBatch]:
-        for rows in segments.rows(planned.slices):
+        for rows in batches:
             starts.update(pc.unique(rows[BATCH_COLUMN]).to_pylist() if spec.tracks_batches else ())
             yield rows
 

@@ -17,6 +17,7 @@ from layoutflow.formats.listing import Listing
 from layoutflow.formats.registry import open_table
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.model.layout import AuditLimits
+from layoutflow.model.table_ref import PathRef
 from layoutflow.sizes import GIB, KIB, MIB
 from tests.project import SHARED_DATA, needs_shared_data
 
@@ -34,7 +35,7 @@ def findings_for(sizes, **limits):
     listing = Listing(by_folder(DataFile(path, size, 9) for path, size in sizes.items()))
     return {
         found.code: found
-        for found in check(listing, expectation_for(open_table("/nowhere"), None, None, AuditLimits(**limits)))
+        for found in check(listing, expectation_for(open_table(PathRef("/nowhere")), None, None, AuditLimits(**limits)))
     }
 
 
@@ -84,7 +85,7 @@ def test_the_users_limits():
 def test_the_result_stays_small_at_50_000_partitions():
     listing = Listing(by_folder(DataFile(f"k={key}/f", 1_000 + key, 1) for key in range(50_000)))
     result = summarize(
-        "/t", "parquet", listing, expectation_for(open_table("/nowhere"), None, None, AuditLimits()), (), None
+        "/t", "parquet", listing, expectation_for(open_table(PathRef("/nowhere")), None, None, AuditLimits()), (), None
     )
     assert sum(cell.members for cell in result.partitions) == sum(bar.file_count for bar in result.histogram) == 50_000
     assert len(result.model_dump_json()) < 100_000

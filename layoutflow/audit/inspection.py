@@ -14,9 +14,9 @@ from layoutflow.formats.registry import open_table
 from layoutflow.formats.retry import retry_on_conflict
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.planner import FileTarget
-from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Compaction, Pipeline
+from layoutflow.model.table_ref import TableRef, parse_table_ref
 from layoutflow.results import AuditResult, Finding, RunReport
 
 PENDING_COMMIT_ATTEMPTS = 8
@@ -50,7 +50,7 @@ def audit_table(
     It writes nothing.
     """
     return _audit(
-        locations.absolute(str(path)),
+        parse_table_ref(path),
         target_file_bytes,
         limits or AuditLimits(),
         partitions or {},
@@ -65,12 +65,12 @@ def audit_run(
     declared = pipeline.step(step)
     target_file_bytes = declared.target_file_size if isinstance(declared, Compaction) else None
     return _audit(
-        pipeline.path_of(step), target_file_bytes, declared.audit, {}, previous_file_count, run, needs_run=True
+        pipeline.table_ref(step), target_file_bytes, declared.audit, {}, previous_file_count, run, needs_run=True
     )
 
 
 def _audit(
-    path: str,
+    table: TableRef,
     target_file_bytes: int | None,
     limits: AuditLimits,
     wanted: Mapping[str, str],
@@ -80,7 +80,7 @@ def _audit(
 ) -> AuditResult:
     def look() -> tuple[Snapshot, Listing]:
         # A step has just written the table, so it may also finish another run's commit.
-        snapshot = _open_after_pending_commit(path) if not needs_run else open_table(path)
+        snapshot = _open_after_pending_commit(table) if not needs_run else open_table(table)
         written_in = None if run is None else run.version if run.outcome == "committed" else 0
         return snapshot, snapshot.listing({column: [str(value)] for column, value in wanted.items()}, written_in)
 
@@ -103,29 +103,29 @@ def _audit(
     if snapshot.is_pending:
         # Old and new files lie together, so the other findings would mislead.
         message = "A commit is recorded but not yet in place. Until it is, readers can see rows twice."
-        remedy = f"Unless its job is still running, finish it with: layoutflow recover {shlex.quote(path)}"
+        remedy = f"Unless its job is still running, finish it with: layoutflow recover {shlex.quote(str(table))}"
         findings = [finding("pending_commit", message, 1, 0, remedy)]
     elif needs_run and (run is None or run.version > state.version):
         remedy = "Clear the write task, so that it really runs."
         findings.append(finding("no_commit", "This run's write left no commit.", 0, 1, remedy))
     elif not listing.partitions and (wanted or not snapshot.exists) and not (run and run.outcome == "skipped"):
-        message = f"There are no data files in {f'{path} with {dict(wanted)}' if wanted else path}."
+        message = f"There are no data files in {f'{table} with {dict(wanted)}' if wanted else table}."
         findings.append(finding("missing_table", message, 0, 1, "Check the path; it must be a table's folder."))
-    return summarize(path, snapshot.format_name, listing, expected, graded(findings, limits), run)
+    return summarize(str(table), snapshot.format_name, listing, expected, graded(findings, limits), run)
 
 
-def _open_after_pending_commit(path: str) -> Snapshot:
+def _open_after_pending_commit(table: TableRef) -> Snapshot:
     """Opens a table read-only, and gives a live writer a moment to put its commit in place."""
 
     def attempt() -> Snapshot:
-        if (snapshot := open_table(path, read_only=True)).is_pending:
-            raise ConflictError(f"{path} has a pending commit.", code="conflict")
+        if (snapshot := open_table(table, read_only=True)).is_pending:
+            raise ConflictError(f"{table} has a pending commit.", code="conflict")
         return snapshot
 
     try:
         return retry_on_conflict(attempt, attempts=PENDING_COMMIT_ATTEMPTS)
     except TransientError:
-        return open_table(path, read_only=True)
+        return open_table(table, read_only=True)
 
 
 def _lost_batches(snapshot: Snapshot) -> Iterator[Finding]:

@@ -6,7 +6,7 @@ The write task deletes the receipt and hands the report to its audit task, so re
 from typing import Self
 
 from layoutflow import errors
-from layoutflow.model.locations import private_folder
+from layoutflow.model.table_ref import TableRef
 from layoutflow.results import RunReport, Stored
 from layoutflow.stores.registry import table_storage_for
 
@@ -43,31 +43,31 @@ class Receipt(Stored):
     failure: Failure | None = None
 
 
-def write_receipt(table_path: str, token: str, receipt: Receipt) -> None:
-    table_storage_for(table_path).write(f"{_folder(table_path)}/{token}.json", receipt.model_dump_json().encode())
+def write_receipt(table: TableRef, token: str, receipt: Receipt) -> None:
+    table_storage_for(table.location).write(f"{_folder(table)}/{token}.json", receipt.model_dump_json().encode())
 
 
-def take_receipt(table_path: str, token: str) -> Receipt:
+def take_receipt(table: TableRef, token: str) -> Receipt:
     """Reads and removes a job's receipt, which is empty if the job left none.
 
     Receipts that nobody took within a week go too. Their write task has died, and its retry has another token.
     """
-    storage, path = table_storage_for(table_path), f"{_folder(table_path)}/{token}.json"
+    storage, path = table_storage_for(table.location), f"{_folder(table)}/{token}.json"
     if (content := storage.read(path)) is None:
         return Receipt()
-    times = {file.path: file.modified for file in storage.walk(_folder(table_path))}
+    times = {file.path: file.modified for file in storage.walk(_folder(table))}
     # Measured against this receipt's time, so that only the store's own clock counts.
     limit = times.get(path, 0) - UNCLAIMED_AFTER_SECONDS
     storage.each(storage.delete, [path, *(other for other, modified in times.items() if modified < limit)])
     return Receipt.model_validate_json(content)
 
 
-def read_receipt(table_path: str, token: str) -> RunReport | None:
+def read_receipt(table: TableRef, token: str) -> RunReport | None:
     """Reads a report that version 0.1 left for an audit task. These stay, since that task can be cleared any time."""
-    path = f"{private_folder(table_path)}/receipts/{token}.json"
-    content = table_storage_for(table_path).read(path) if token.isalnum() else None
+    path = f"{table.private_folder}/receipts/{token}.json"
+    content = table_storage_for(table.location).read(path) if token.isalnum() else None
     return None if content is None else RunReport.model_validate_json(content)
 
 
-def _folder(table_path: str) -> str:
-    return f"{private_folder(table_path)}/receipts/unclaimed"
+def _folder(table: TableRef) -> str:
+    return f"{table.private_folder}/receipts/unclaimed"

@@ -141,30 +141,33 @@ def compact(
 ) -> None:
     """Rewrite only those partitions of a Parquet or Delta table that fail the audit."""
     from layoutflow.cli.console import console, print_report, run_and_show
-    from layoutflow.model import locations
     from layoutflow.model.periods import Day
     from layoutflow.model.pipeline import Compaction, Pipeline
+    from layoutflow.model.table_ref import parse_table_ref
     from layoutflow.plan.change import NothingToDo
     from layoutflow.plan.compaction import plan_compaction
     from layoutflow.results import RunReport
     from layoutflow.submit.job import Job
 
     with reporting_errors():
-        path, day = locations.absolute(path), Day().last_finished()
+        table, day = parse_table_ref(path), Day().last_finished()
         step = Compaction(
-            path=path, target_file_size=_size(target_file_size), sort_by=tuple(sort_by or ()), not_bucketed=not_bucketed
+            path=str(table),
+            target_file_size=_size(target_file_size),
+            sort_by=tuple(sort_by or ()),
+            not_bucketed=not_bucketed,
         )
         try:
-            plan = plan_compaction(path, step, dry_run)
+            plan = plan_compaction(table, step, dry_run)
         except NothingToDo as nothing:
-            console.print(f"{path}: {nothing}.")
+            console.print(f"{table}: {nothing}.")
             return
         if dry_run:
             print_report(
-                RunReport(token="", step="compact", day=day, outcome="planned", message=path, write=plan.forecast)
+                RunReport(token="", step="compact", day=day, outcome="planned", message=str(table), write=plan.forecast)
             )
             return
-        pipeline = Pipeline(name="compact", warehouse=locations.parent(path), compact={"compact": step})
+        pipeline = Pipeline(name="compact", warehouse=table.warehouse, compact={"compact": step})
         run_and_show(Job(pipeline=pipeline, steps=("compact",), periods=(day,), audit=True), {"compact": plan})
 
 
@@ -172,16 +175,16 @@ def compact(
 def recover(path: TablePath) -> None:
     """Finish a commit that a killed job left pending, and change nothing else."""
     from layoutflow.formats.registry import open_table
-    from layoutflow.model import locations
+    from layoutflow.model.table_ref import parse_table_ref
     from layoutflow.stores.registry import storage_for
 
     with reporting_errors():
-        path = locations.absolute(path)
-        if not storage_for(path).is_folder(path) and not storage_for(path).is_folder(locations.private_folder(path)):
-            raise TableError(f"There is no table at {path}. Check the path.", code="not_a_table")
-        was_pending = open_table(path, read_only=True).is_pending
-        open_table(path)
-        print(f"{path}: {'the pending commit is finished' if was_pending else 'no commit is pending'}.")
+        table = parse_table_ref(path)
+        if not any(map(storage_for(table.location).is_folder, (table.location, table.private_folder))):
+            raise TableError(f"There is no table at {table}. Check the path.", code="not_a_table")
+        was_pending = open_table(table, read_only=True).is_pending
+        open_table(table)
+        print(f"{table}: {'the pending commit is finished' if was_pending else 'no commit is pending'}.")
 
 
 @app.command()

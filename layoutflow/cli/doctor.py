@@ -56,7 +56,7 @@ def _examine_pipeline(pipeline: Pipeline) -> Iterator[Check]:
             # Another pipeline's table is not there before that pipeline has run.
             yield _check(f"source {name}", partial(_source, job, name), source.optional or source.format == "table")
         for name in pipeline.compact:
-            yield _check(f"table {name}", partial(_writable, parent(pipeline.path_of(name))))
+            yield _check(f"table {name}", partial(_writable, pipeline.table_ref(name).warehouse))
         if any(pipeline.spark_of(step).metastore for step in pipeline.tables):
             yield _check("metastore", partial(_metastores, pipeline))
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from layoutflow.errors import PipelineError
 from layoutflow.formats.records import StoredLayout, TableState
 from layoutflow.formats.registry import open_table
-from layoutflow.model import locations
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import Table
+from layoutflow.model.table_ref import TableRef
 from layoutflow.model.variables import expand_setting
 from layoutflow.stores.registry import table_storage_for
 
@@ -19,28 +19,28 @@ class Registration:
 
     uri: str
     database: str
-    table_path: str
+    table: TableRef
 
     @property
     def name(self) -> str:
-        return locations.name(self.table_path).lower()
+        return self.table.name.lower()
 
     @property
     def _note_path(self) -> str:
         metastore = hashlib.sha256(f"{self.uri}/{self.database}".encode()).hexdigest()[:20]
-        return f"{locations.private_folder(self.table_path)}/registered/{metastore}"
+        return f"{self.table.private_folder}/registered/{metastore}"
 
     @property
     def version(self) -> int:
         """The commit that the metastore knows; 0 for none."""
-        return int(table_storage_for(self.table_path).read(self._note_path) or 0)
+        return int(table_storage_for(self.table.location).read(self._note_path) or 0)
 
     def note(self, version: int) -> None:
         """Stores which commit the metastore now knows."""
-        table_storage_for(self.table_path).write(self._note_path, str(version).encode())
+        table_storage_for(self.table.location).write(self._note_path, str(version).encode())
 
     def has_other_layout_than(self, table: Table) -> bool:
-        stored = open_table(self.table_path).state.description
+        stored = open_table(self.table).state.description
         return stored is not None and (stored.stored_layout, stored.format) != (
             StoredLayout.of(table.layout),
             table.format,
@@ -48,7 +48,7 @@ class Registration:
 
     def unregistered_state(self) -> TableState | None:
         """The table's state, if it has data that the metastore has not been told of."""
-        state = open_table(self.table_path).state
+        state = open_table(self.table).state
         return state if state.data_version > self.version else None
 
 
@@ -60,4 +60,4 @@ def registration_of(pipeline: Pipeline, step: str) -> Registration | None:
     uri, database = expand_setting(metastore.uri), expand_setting(metastore.database)
     if uri and not uri.startswith("thrift://"):
         raise PipelineError("spark.metastore.uri: write it like thrift://host:9083.", code="invalid_pipeline")
-    return Registration(uri, database, pipeline.path_of(step)) if uri else None
+    return Registration(uri, database, pipeline.table_ref(step)) if uri else None

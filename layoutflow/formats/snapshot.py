@@ -14,6 +14,7 @@ from layoutflow.formats.records import TableState, Writer
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model import locations
+from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
 
@@ -33,7 +34,7 @@ class BatchFiles(NamedTuple):
 class Snapshot(ABC):
     """A table as of one commit. It may not exist yet, and another job may have written it."""
 
-    path: str
+    ref: TableRef
     state: TableState
     """What our own commits have put into it, brought up to date with what others did."""
     is_pending: bool
@@ -132,8 +133,9 @@ class Snapshot(ABC):
         """Raises if the table has rows that belong to no batch."""
 
     @property
-    def private_folder(self) -> str:
-        return locations.private_folder(self.path)
+    def path(self) -> str:
+        """The folder that the paths of its files start from."""
+        return self.ref.location
 
     def writer(self, name: str) -> Writer:
         return self.state.writers.get(name, Writer())
@@ -154,9 +156,9 @@ class TableFormat:
     """How to recognize and open the tables of one format, and what Spark needs for them."""
 
     name: str
-    is_at: Callable[[str], bool]
-    open: Callable[[str, bool], Snapshot]
-    """Takes the path, and whether it may finish a pending commit."""
+    holds: Callable[[TableRef], bool]
+    open: Callable[[TableRef, bool], Snapshot]
+    """Takes the table, and whether it may finish a pending commit."""
     packages: Sequence[str] = ()
     """Maven coordinates."""
     spark_conf: Mapping[str, str] = field(default_factory=dict)

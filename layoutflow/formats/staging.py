@@ -12,25 +12,26 @@ from typing import Self
 from layoutflow.errors import ConflictError
 from layoutflow.formats.records import Record, TableState
 from layoutflow.model import locations
+from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import table_storage_for
 
 HEARTBEAT_SECONDS = 60
 ABANDONED_AFTER_SECONDS = 15 * 60
 
 
-def staged_path(table_path: str, staging: str, path: str = "") -> str:
+def staged_path(table: TableRef, staging: str, path: str = "") -> str:
     """Where the file meant for `path` waits. A staging folder is flat, since file names are unique."""
-    return f"{locations.private_folder(table_path)}/staging/{staging}/{locations.name(path)}".rstrip("/")
+    return f"{table.private_folder}/staging/{staging}/{locations.name(path)}".rstrip("/")
 
 
 class Staging(ABC):
     """A context in which one commit is prepared. The folder goes on leaving it, unless a commit may still need it."""
 
-    def __init__(self, table_path: str, state: TableState) -> None:
-        self.table_path, self.state = table_path, state
+    def __init__(self, table: TableRef, state: TableState) -> None:
+        self.table, self.state = table, state
         self.name = f"{state.version + 1}-{uuid.uuid4().hex}"
-        self.path = staged_path(table_path, self.name)
-        self.storage = table_storage_for(table_path)
+        self.path = staged_path(table, self.name)
+        self.storage = table_storage_for(table.location)
         self._closed = threading.Event()
         self._heart = threading.Thread(target=self._keep_beating, daemon=True)
         self.is_needed_by_record = False
@@ -68,15 +69,15 @@ class Staging(ABC):
     def _secure_side_files(self, record: Record) -> None:
         """Checks that the new rejects and delete markers are still staged, and makes them survive a power cut."""
         stored = {path for writer in self.state.writers.values() for path in writer.side_files}
-        staged = [staged_path(self.table_path, self.name, path) for path in record.side_add if path not in stored]
+        staged = [staged_path(self.table, self.name, path) for path in record.side_add if path not in stored]
         if not all(self.storage.each(self.storage.info, staged)):
-            raise ConflictError(f"{self.table_path}: this write was taken for abandoned.", code="conflict")
+            raise ConflictError(f"{self.table}: this write was taken for abandoned.", code="conflict")
         self.storage.sync([*staged, self.path])
 
     def _abandoned_folders(self) -> Iterator[str]:
         """The names of the table's staging folders in which no file, not even the heartbeat, is recent."""
         for name in self.storage.children(locations.parent(self.path)):
-            files = self.storage.walk(staged_path(self.table_path, name))
+            files = self.storage.walk(staged_path(self.table, name))
             last_sign = max((file.modified for file in files), default=None)
             if last_sign is not None and time.time() - last_sign > ABANDONED_AFTER_SECONDS:
                 yield name

@@ -38,11 +38,6 @@ def name(path: str) -> str:
     return path.rpartition("/")[2]
 
 
-def private_folder(table_path: str) -> str:
-    """Where a table's records and staging area live."""
-    return f"{parent(table_path)}/{PRIVATE_FOLDER}/{name(table_path)}"
-
-
 def glob_regex(pattern: str) -> re.Pattern[str]:
     """Matches what `pattern` names, and all below it. The wildcards are *, ? and **; brackets are common in names."""
     wildcards = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}

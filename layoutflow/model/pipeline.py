@@ -26,9 +26,10 @@ from layoutflow.model.base import (
 from layoutflow.model.expressions import TIME_PARAMETERS
 from layoutflow.model.layout import AuditLimits
 from layoutflow.model.periods import SCHEDULE_PERIODS, Period, PeriodName, period_named
-from layoutflow.model.rules import REJECTS_SUFFIX, graph_problems, writers_of
+from layoutflow.model.rules import graph_problems, writers_of
 from layoutflow.model.source import Source
 from layoutflow.model.table import SparkSettings, Table
+from layoutflow.model.table_ref import PathRef, TableRef
 from layoutflow.model.variables import expand_environment
 
 
@@ -153,11 +154,12 @@ class Pipeline(Settings):
         for name, source in self.sources.items():
             pattern = self.resolve(source.dated_path(self.timezone).render(day))
             for step, table in self.tables.items():
+                own = self.table_ref(step)
                 if source.is_snapshot or source.format == "table":
-                    is_read = name in table.reads and pattern == self.path_of(step)
+                    is_read = name in table.reads and self.table_ref(name) == own
                 else:
                     file = "".join(f"/{column}={day}" for column in table.layout.partition_by) + "/part-00000.parquet"
-                    files = (self.path_of(step) + file, f"{self.path_of(step)}{REJECTS_SUFFIX}/rejects-0.parquet")
+                    files = (own.location + file, f"{own.rejects_folder}/rejects-0.parquet")
                     is_read = any(locations.glob_regex(pattern).fullmatch(path) for path in files)
                 if is_read:
                     advice = f"Move the warehouse, or narrow the path. To read that table, name {step} as the input."
@@ -180,17 +182,21 @@ class Pipeline(Settings):
     def resolve(self, path: str) -> str:
         return locations.absolute(expand_environment(path), self.folder)
 
+    def table_ref(self, name: str) -> TableRef:
+        """The table of the step or stored table called `name`, or of a source that is a table."""
+        if declared := self.compact.get(name) or self.sources.get(name):
+            return PathRef(self.resolve(declared.path))
+        stored_name = self.tables[name].into if name in self.tables else None
+        return PathRef(f"{self.resolve(self.warehouse)}/{stored_name or name}")
+
     def path_of(self, name: str) -> str:
         """Where the step, stored table or source called `name` keeps its files."""
-        if declared := self.compact.get(name) or self.sources.get(name):
-            return self.resolve(declared.path)
-        stored_name = self.tables[name].into if name in self.tables else None
-        return f"{self.resolve(self.warehouse)}/{stored_name or name}"
+        return self.resolve(self.sources[name].path) if name in self.sources else self.table_ref(name).location
 
     def upstream_of(self, step: str) -> list[str]:
         """The steps whose audits must pass before `step` starts."""
         if step in self.compact:
-            return [name for name in self.tables if self.path_of(name) == self.path_of(step)]
+            return [name for name in self.tables if self.table_ref(name) == self.table_ref(step)]
         return [writer for name in self.tables[step].reads for writer in writers_of(name, self.tables)]
 
     def step(self, name: str) -> Table | Compaction:

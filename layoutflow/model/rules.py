@@ -12,8 +12,7 @@ from layoutflow.model.periods import Day, Period
 from layoutflow.model.slice_rules import Shape, Slicing
 from layoutflow.model.source import Source
 from layoutflow.model.table import SAFE_RETENTION, Table, scopes_are_disjoint
-
-REJECTS_SUFFIX = "_rejects"
+from layoutflow.model.table_ref import REJECTS_SUFFIX
 
 
 def writers_of(name: str, tables: Mapping[str, Table]) -> list[str]:

@@ -20,6 +20,7 @@ from layoutflow.model.column_types import to_schema
 from layoutflow.model.layout import Layout
 from layoutflow.model.pipeline import Compaction
 from layoutflow.model.table import Scope
+from layoutflow.model.table_ref import TableRef
 from layoutflow.plan.change import NothingToDo
 from layoutflow.plan.rewrites import Rewrite, Surveyed, in_order, rewrites_as_stored, rewrites_in_schema
 from layoutflow.results import WriteSummary
@@ -97,14 +98,14 @@ class CompactionPlan:
         storage_for(self.table.path).each(read, files[:count])
 
 
-def plan_compaction(path: str, step: Compaction, dry_run: bool = False) -> CompactionPlan:
+def plan_compaction(ref: TableRef, step: Compaction, dry_run: bool = False) -> CompactionPlan:
     """Raises NothingToDo when every partition passes the audit's size rules. It reads no footer.
 
     A pending commit is finished first, except in a dry run, which writes nothing.
     """
-    table = open_table(path, read_only=dry_run)
+    table = open_table(ref, read_only=dry_run)
     if table.is_pending:
-        message = f"a commit is pending, which a run would finish first; so does layoutflow recover {quote(path)}"
+        message = f"a commit is pending, which a run would finish first; so does layoutflow recover {quote(str(ref))}"
         raise NothingToDo(message, table.state.version, exists=True)
     return plan_compaction_of(table, step, {})
 

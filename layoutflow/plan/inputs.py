@@ -15,6 +15,7 @@ from layoutflow.model.periods import Day, period_named, start_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.slice_rules import Shape
 from layoutflow.model.source import Source
+from layoutflow.model.table_ref import TableRef
 from layoutflow.plan.deliveries import Delivery, deliveries_of, find_deliveries, find_delivery, not_delivered
 
 
@@ -138,17 +139,20 @@ class SnapshotInput:
 
 
 Input = FileInput | TableInput | SnapshotInput
+Moved = Mapping[TableRef, TableRef]
+"""The tables that a dry run has written, each with its stand-in."""
 
 
-def whole_input(pipeline: Pipeline, name: str, start: date, path: str) -> Input:
+def whole_input(pipeline: Pipeline, name: str, start: date, moved: Moved) -> Input:
     """Opens all of a table or source. For a source with a {date} path, that is what it has for one period."""
     source = pipeline.sources.get(name)
     if source is None or source.format == "table":
-        return table_input(name, path)
+        return table_input(name, _table_or_stand_in(pipeline, name, moved))
     if source.is_snapshot:
-        if not (snapshot := FORMATS[source.format].open(path, False)).exists:
+        table = _table_or_stand_in(pipeline, name, moved)
+        if not (snapshot := FORMATS[source.format].open(table, False)).exists:
             raise MissingInputError(
-                f"Source {name}: {path} is not a {source.format.title()} table. Check the path.", code="missing_input"
+                f"Source {name}: {table} is not a {source.format.title()} table. Check the path.", code="missing_input"
             )
         return SnapshotInput(name, snapshot, source.columns)
     found = (
@@ -159,10 +163,15 @@ def whole_input(pipeline: Pipeline, name: str, start: date, path: str) -> Input:
     return FileInput(name, source, {key: delivery for key, delivery in found.items() if delivery.present})
 
 
-def table_input(name: str, path: str) -> TableInput:
-    snapshot = open_table(path)
+def _table_or_stand_in(pipeline: Pipeline, name: str, moved: Moved) -> TableRef:
+    table = pipeline.table_ref(name)
+    return moved.get(table, table)
+
+
+def table_input(name: str, table: TableRef) -> TableInput:
+    snapshot = open_table(table)
     if not (snapshot.state.description and snapshot.exists):
         raise MissingInputError(
-            f"No pipeline has written the table {path} yet. Run the step that writes it first.", code="missing_input"
+            f"No pipeline has written the table {table} yet. Run the step that writes it first.", code="missing_input"
         )
     return TableInput(name, snapshot)

@@ -2,7 +2,6 @@
 
 from layoutflow.errors import TableError
 from layoutflow.formats.snapshot import first_data_file
-from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.plan.change import Change
 from layoutflow.plan.definition import PERIOD_KEY, REBUILD_ADVICE, require_compatible
@@ -12,7 +11,7 @@ from layoutflow.stores.registry import storage_for
 def require_ownership(change: Change) -> None:
     """Raises if the folder holds another job's files, or another step's table."""
     target = change.target
-    rejects = target.path + REJECTS_SUFFIX
+    rejects = target.ref.rejects_folder
     for folder, name in (
         (target.path, target.foreign_file(change.writer_name)),
         (rejects, None if target.state.description or target.exists else first_data_file(rejects)),
@@ -74,4 +73,4 @@ def require_same_definition(change: Change, rebuild: bool) -> None:
 
 
 def afresh_advice(change: Change) -> str:
-    return f"To start afresh, delete the table, its rejects table and {change.target.private_folder}."
+    return f"To start afresh, delete the table, its rejects table and {change.target.ref.private_folder}."

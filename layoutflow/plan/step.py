@@ -19,7 +19,7 @@ from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan, plan_compaction, plan_compaction_of
 from layoutflow.plan.dates import date_column_of, plan_dates
 from layoutflow.plan.definition import definition_of
-from layoutflow.plan.inputs import Input, TableInput, whole_input
+from layoutflow.plan.inputs import Input, Moved, TableInput, whole_input
 from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition
 from layoutflow.plan.partitions import plan_partitions
 from layoutflow.plan.request import Request
@@ -33,7 +33,7 @@ def plan_step(pipeline: Pipeline, step: str, request: Request) -> Plan:
     """The work of one step. Raises NothingToDo if it has none. A plan can be pickled, to be run in another process."""
     declared = pipeline.step(step)
     if isinstance(declared, Compaction):
-        return plan_compaction(pipeline.path_of(step), declared, request.dry_run)
+        return plan_compaction(pipeline.table_ref(step), declared, request.dry_run)
     change = _checked_change(pipeline, step, request, {})
     try:
         return _plan_change(change, {})
@@ -53,16 +53,16 @@ def plan_maintenance(snapshot: Snapshot, table: Table) -> CompactionPlan:
     return plan_compaction_of(snapshot, Compaction(path=snapshot.path), table.scope)
 
 
-def plan_change(pipeline: Pipeline, step: str, request: Request, moved: Mapping[str, str] = {}) -> Change:
-    """Plans a table step, or raises NothingToDo. `moved` gives tables other paths, for a dry run."""
+def plan_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -> Change:
+    """Plans a table step, or raises NothingToDo. `moved` is for a dry run."""
     return _plan_change(_checked_change(pipeline, step, request, moved), moved)
 
 
-def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Mapping[str, str]) -> Change:
+def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -> Change:
     """Opens the step's table, checks that the step may write it, and starts a change that has no inputs yet."""
-    table, path = pipeline.tables[step], pipeline.path_of(step)
+    table, ref = pipeline.tables[step], pipeline.table_ref(step)
     # The table is opened before its input is listed: a commit made since then makes this plan lose.
-    target = open_table(moved.get(path, path), PLAIN_FORMAT if path in moved else table.format)
+    target = open_table(moved.get(ref, ref), PLAIN_FORMAT if ref in moved else table.format)
     shapes = {name: source_shape(pipeline.sources[name], pipeline.timezone) for name in _dated(pipeline, table)}
     change = Change(
         pipeline,
@@ -85,7 +85,7 @@ def _dated(pipeline: Pipeline, table: Table) -> list[str]:
     return [name for name in table.reads if name in pipeline.sources and pipeline.sources[name].is_dated]
 
 
-def _plan_change(change: Change, moved: Mapping[str, str]) -> Change:
+def _plan_change(change: Change, moved: Moved) -> Change:
     table, pipeline = change.table, change.pipeline
     opened = {name: _read(change, name, moved) for name in table.reads if name not in change.slicing.shapes}
     shapes = {
@@ -143,10 +143,10 @@ class _Absent(NothingToDo):
     """An optional source has no files."""
 
 
-def _read(change: Change, name: str, moved: Mapping[str, str]) -> Input:
-    pipeline, path, state = change.pipeline, change.pipeline.path_of(name), change.target.state
+def _read(change: Change, name: str, moved: Moved) -> Input:
+    pipeline, state = change.pipeline, change.target.state
     try:
-        return whole_input(pipeline, name, change.periods[-1], moved.get(path, path))
+        return whole_input(pipeline, name, change.periods[-1], moved)
     except MissingInputError as error:
         if name in pipeline.sources and pipeline.sources[name].optional and error.code == "missing_input":
             raise _Absent(f"{name} is optional and absent", state.version, state.description is not None) from None

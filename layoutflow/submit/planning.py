@@ -26,7 +26,7 @@ def plan_ahead(job: Job) -> Plans:
     """Plans each step whose table and inputs no earlier step will change. The job plans the others in their turn."""
     pipeline, request = job.pipeline, next(requests_of(job))
     for step in job.steps:
-        table_storage_for(pipeline.path_of(step))  # Refuses a store that cannot hold tables.
+        table_storage_for(pipeline.table_ref(step).location)  # Refuses a store that cannot hold tables.
     plans: dict[str, Plan | RunReport] = {}
     changing: set[str] = set()
     for step in job.steps:

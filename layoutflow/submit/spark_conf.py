@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import psutil
 
-from layoutflow.formats.registry import FORMATS, format_at
+from layoutflow.formats.registry import FORMATS, format_of
 from layoutflow.formats.snapshot import TableFormat
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import default_credentials, store_of
@@ -73,7 +73,7 @@ def connectors(job: Job) -> Connectors:
     declared: set[str] = {part.format for name, part in pipeline.sources.items() if name in names}
     declared |= {part.format for name, part in pipeline.tables.items() if name in names}
     tables = [name for name in names if name not in pipeline.sources or pipeline.sources[name].format == "table"]
-    declared |= {format_at(pipeline.path_of(name)).name for name in tables}
+    declared |= {format_of(pipeline.table_ref(name)).name for name in tables}
     formats = [table_format for name, table_format in FORMATS.items() if name in declared]
     for table_format in formats:
         packages += table_format.packages

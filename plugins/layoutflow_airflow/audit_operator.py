@@ -8,19 +8,19 @@ from airflow.sdk import Asset, BaseOperator, Context, Variable
 from airflow.sdk.exceptions import AirflowSkipException
 
 from layoutflow.errors import AuditError
-from layoutflow.model import locations
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.periods import label
 from layoutflow.model.pipeline import Pipeline
+from layoutflow.model.table_ref import TableRef
 from layoutflow.results import AuditResult, RunReport
 from layoutflow_airflow.task_scope import task_scope
 from layoutflow_airflow.ui import RESULT_KEY
 from layoutflow_airflow.ui.link import LayoutLink
 
 
-def table_asset(path: str) -> Asset:
-    """Returns a table's Asset. It is named by its place alone, so that its writer and its readers agree."""
-    return Asset(quote(locations.as_uri(path), safe=":/@="))
+def table_asset(table: TableRef) -> Asset:
+    """Returns a table's Asset. It is named by the table alone, so that its writer and its readers agree."""
+    return Asset(quote(table.uri, safe=":/@="))
 
 
 class LayoutAuditOperator(BaseOperator):
@@ -103,12 +103,12 @@ class StepAuditOperator(LayoutAuditOperator):
     custom_operator_name = "LayoutAuditOperator"
 
     def __init__(self, *, pipeline: Pipeline, step: str, write_task_id: str, **kwargs: Any) -> None:
-        path = pipeline.path_of(step)
+        table = pipeline.table_ref(step)
         super().__init__(
-            path=path,
+            path=str(table),
             limits=pipeline.step(step).audit,
             storage_connection=pipeline.spark_of(step).storage_connection,
-            outlets=[table_asset(path)],
+            outlets=[table_asset(table)],
             **kwargs,
         )
         self.pipeline = pipeline
@@ -122,7 +122,7 @@ class StepAuditOperator(LayoutAuditOperator):
         written = context["ti"].xcom_pull(task_ids=self.write_task_id)
         # A write task of version 0.1 has stored the token of a receipt, not the report.
         if isinstance(written, str):
-            report = read_receipt(self.path, written)
+            report = read_receipt(self.pipeline.table_ref(self.step), written)
         else:
             report = RunReport.model_validate(written) if written else None
         result = audit_run(self.pipeline, self.step, report, previous_file_count)

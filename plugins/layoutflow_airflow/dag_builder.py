@@ -69,7 +69,7 @@ def _schedule(pipeline: Pipeline) -> dict[str, Any]:
     if pipeline.schedule and pipeline.start_date:
         timetable = DailyTimetable(pipeline.timezone, pipeline.airflow.at)
         return {"schedule": timetable, "start_date": timetable.start_of(pipeline.start_date)}
-    return {"schedule": [table_asset(pipeline.path_of(name)) for name in pipeline.after] or None}
+    return {"schedule": [table_asset(pipeline.table_ref(name)) for name in pipeline.after] or None}
 
 
 def _callback(pipeline: Pipeline, name: str) -> Callable[..., Any]:

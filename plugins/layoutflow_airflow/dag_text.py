@@ -28,7 +28,7 @@ def dag_documentation(pipeline: Pipeline) -> str:
 
 def step_summary(pipeline: Pipeline, step: str) -> str:
     if step in pipeline.compact:
-        return f"compacts {pipeline.path_of(step)} where needed"
+        return f"compacts {pipeline.table_ref(step)} where needed"
     table = pipeline.tables[step]
     parts = [f"{table.format} from {', '.join(table.reads)}", f"mode {table.write_mode}"]
     for words, columns in (

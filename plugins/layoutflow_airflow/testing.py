@@ -13,6 +13,7 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.sdk import DAG
 
 from layoutflow.model.table import scopes_are_disjoint
+from layoutflow.model.table_ref import TableRef
 from layoutflow_airflow.audit_operator import LayoutAuditOperator
 from layoutflow_airflow.template_check import template_problems
 from layoutflow_airflow.write_operator import LayoutWriteOperator
@@ -55,10 +56,10 @@ def retry_problems(dag: DAG) -> Iterator[str]:
 
 def ownership_problems(dags: Iterable[DAG]) -> Iterator[str]:
     """Finds tables with several writers, other than merges with disjoint scopes. Compactions do not count."""
-    writers: dict[str, list[LayoutWriteOperator]] = {}
+    writers: dict[TableRef, list[LayoutWriteOperator]] = {}
     for task in (task for dag in dags for task in dag.tasks):
         if isinstance(task, LayoutWriteOperator) and task.step in task.pipeline.tables:
-            writers.setdefault(task.pipeline.path_of(task.step), []).append(task)
+            writers.setdefault(task.pipeline.table_ref(task.step), []).append(task)
     for path, tasks in writers.items():
         for pair in combinations(tasks, 2):
             if not scopes_are_disjoint(*(task.pipeline.tables[task.step].scope for task in pair)):

@@ -62,10 +62,10 @@ class LayoutWriteOperator(SubmissionOperator):
             exit_status = self.run_submission(submission, connection, monitor, context)
             monitor.read_events()
         if exit_status is None:
-            return take_receipt(self.pipeline.path_of(self.step), job.token).report
+            return take_receipt(self.pipeline.table_ref(self.step), job.token).report
         receipt = Receipt()
         with suppress(LayoutflowError, OSError):  # The warehouse may be what failed the job.
-            receipt = take_receipt(self.pipeline.path_of(self.step), job.token)
+            receipt = take_receipt(self.pipeline.table_ref(self.step), job.token)
         monitor.failure = monitor.failure or receipt.failure
         error = monitor.error(exit_status)
         self.log.error("%s", with_code(error))

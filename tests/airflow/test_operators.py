@@ -17,7 +17,6 @@ from airflow.sdk.exceptions import AirflowFailException
 from structlog.testing import capture_logs
 
 from layoutflow.errors import MissingInputError, TransientError
-from layoutflow.model.locations import private_folder
 from layoutflow.stores.registry import store_of
 from layoutflow.submit import submission
 from layoutflow_airflow import build_dag
@@ -156,7 +155,7 @@ def test_a_driver_in_the_cluster_reports_its_cause_and_then_its_commit(write_tas
 
 def test_only_receipts_that_no_task_can_need_are_pruned(write_task):
     task, run = write_task(DRIVER)
-    receipts = Path(private_folder(task.pipeline.path_of("copy")), "receipts")
+    receipts = Path(task.pipeline.table_ref("copy").private_folder, "receipts")
     (receipts / "unclaimed").mkdir(parents=True)
     for name in ("unclaimed/dead.json", "unclaimed/running.json", "released.json"):
         (receipts / name).touch()

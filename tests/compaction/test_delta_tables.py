@@ -14,6 +14,7 @@ from deltalake.transaction import AddAction
 from layoutflow import audit_table
 from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Compaction
+from layoutflow.model.table_ref import PathRef
 from layoutflow.plan.compaction import plan_compaction
 from tests.compaction.lake import with_bloom_filters
 from tests.safety.pipelines import contents
@@ -95,9 +96,9 @@ def test_files_that_only_delta_reads_rightly_are_left_to_optimize(lake, rows, ke
     append(lake.table, {"day": [dt.date(2026, 1, 5)]})
     append(lake.table, {"day": [dt.date(2026, 1, 6)]})
     step = Compaction(path=str(lake.table))
-    assert plan_compaction(step.path, step).rewrites()
+    assert plan_compaction(PathRef(step.path), step).rewrites()
     add_file(lake, "odd.parquet", rows, keys=keys)
-    assert plan_compaction(step.path, step).rewrites() is None
+    assert plan_compaction(PathRef(step.path), step).rewrites() is None
 
 
 @pytest.mark.jvm
@@ -215,7 +216,7 @@ def test_an_order_that_optimize_cannot_give_is_refused(lake):
     for key in (2, 1):
         append(lake.table, {"id": [key], "at": [MOMENT]}, partition_by=["at"])
     with pytest.raises(TableError, match="Leave sort_by out"):
-        plan_compaction(str(lake.table), Compaction(path=str(lake.table), sort_by=["id"])).rewrites()
+        plan_compaction(PathRef(str(lake.table)), Compaction(path=str(lake.table), sort_by=["id"])).rewrites()
 
 
 def test_an_empty_partition_value_is_not_left_to_optimize(lake):

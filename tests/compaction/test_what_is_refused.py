@@ -14,6 +14,7 @@ from layoutflow import audit_table
 from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Compaction
+from layoutflow.model.table_ref import PathRef
 from layoutflow.plan.compaction import plan_compaction
 from tests.compaction.lake import Lake, restate
 
@@ -177,7 +178,7 @@ def test_our_own_rejects_are_refused(project):
     path = str(project.warehouse / "events_rejects")
     assert audit_table(path).findings == (), "so nothing advises it"
     with pytest.raises(TableError, match="holds the rejected rows of"):
-        plan_compaction(path, Compaction(path=path))
+        plan_compaction(PathRef(path), Compaction(path=path))
 
 
 @pytest.mark.parametrize("target", ["d=1", "d=1/0.parquet"])

@@ -95,8 +95,8 @@ def test_the_sweep_removes_a_silent_writers_files_and_uploads(bucket, s3_client,
     journal = Journal(f"{bucket}/table")
     state = journal.open().model_copy(update={"version": 1})
     for name in ("1-overtaken", "3-later"):
-        journal.storage.write(f"{staged_path(journal.table_path, name)}/heartbeat", b"")
-    prefix = staged_path(journal.table_path, "1-overtaken").removeprefix("s3://tests/")
+        journal.storage.write(f"{staged_path(journal.table, name)}/heartbeat", b"")
+    prefix = staged_path(journal.table, "1-overtaken").removeprefix("s3://tests/")
     s3_client.create_multipart_upload(Bucket="tests", Key=f"{prefix}/half-written")
 
     def remaining():

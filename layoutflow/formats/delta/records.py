@@ -3,6 +3,7 @@
 from layoutflow.formats.records import Record, TableState, parse_stored
 from layoutflow.formats.staging import staged_path
 from layoutflow.model import locations
+from layoutflow.model.table_ref import PathRef
 from layoutflow.results import Stored
 from layoutflow.stores.registry import storage_for, table_storage_for
 
@@ -21,7 +22,7 @@ class DeltaRecord(Stored):
 
 
 def records_folder(table_path: str) -> str:
-    return f"{locations.private_folder(table_path)}/delta-records"
+    return f"{PathRef(table_path).private_folder}/delta-records"
 
 
 def record_path(table_path: str, name: str) -> str:
@@ -31,7 +32,7 @@ def record_path(table_path: str, name: str) -> str:
 
 def claim_path(table_path: str) -> str:
     """A file that says the folder is ours before the first commit, whose data files arrive ahead of the log."""
-    return f"{locations.private_folder(table_path)}/claim"
+    return f"{PathRef(table_path).private_folder}/claim"
 
 
 def read_records(table_path: str) -> dict[str, DeltaRecord | None]:
@@ -47,14 +48,14 @@ def read_records(table_path: str) -> dict[str, DeltaRecord | None]:
 
 def is_staged(table_path: str, record: Record) -> bool:
     """Whether the record's staging folder is still there, as it is until the commit is finished or given up."""
-    return storage_for(table_path).is_folder(staged_path(table_path, record.staging))
+    return storage_for(table_path).is_folder(staged_path(PathRef(table_path), record.staging))
 
 
 def finish(table_path: str, record: Record) -> None:
     """Puts a commit's rejects and delete markers in place of those that they replace. Anyone can repeat this."""
-    storage, warehouse = table_storage_for(table_path), locations.parent(table_path)
+    storage, warehouse = table_storage_for(table_path), PathRef(table_path).warehouse
     arriving = [f"{warehouse}/{path}" for path in record.side_add]
-    storage.each(lambda path: storage.move(staged_path(table_path, record.staging, path), path), arriving)
+    storage.each(lambda path: storage.move(staged_path(PathRef(table_path), record.staging, path), path), arriving)
     storage.sync(set(map(locations.parent, arriving)))
     storage.each(storage.delete, [f"{warehouse}/{path}" for path in record.side_remove])
-    storage.delete_folder(staged_path(table_path, record.staging))
+    storage.delete_folder(staged_path(PathRef(table_path), record.staging))

@@ -21,6 +21,7 @@ from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.layout.parquet.table_schema import fits
+from layoutflow.model.table_ref import TableRef
 from layoutflow.sizes import GIB
 from layoutflow.stores.registry import storage_for
 
@@ -37,12 +38,12 @@ class DeltaSnapshot(Snapshot):
     least_partition_bytes = GIB
 
     @classmethod
-    def open(cls, path: str, may_write: bool) -> "DeltaSnapshot":
-        log, history = open_history(path, may_write)
+    def open(cls, table: TableRef, may_write: bool) -> "DeltaSnapshot":
+        log, history = open_history(table.location, may_write)
         is_pending = not may_write and any(
-            (record.side_add or record.side_remove) and is_staged(path, record) for record in history.applied
+            (record.side_add or record.side_remove) and is_staged(table.location, record) for record in history.applied
         )
-        return cls(path, history.state, is_pending, log, history)
+        return cls(table, history.state, is_pending, log, history)
 
     @property
     def exists(self) -> bool:
@@ -134,7 +135,7 @@ class DeltaSnapshot(Snapshot):
         return None if storage_for(self.path).info(claim_path(self.path)) else first_data_file(self.path)
 
     def staging(self) -> DeltaStaging:
-        return DeltaStaging(self.path, self.log, self.history)
+        return DeltaStaging(self.ref, self.log, self.history)
 
     def can_rewrite(self, files: Collection[DataFile]) -> bool:
         paths = {file.path for file in files}
@@ -195,14 +196,14 @@ class DeltaSnapshot(Snapshot):
                 )
 
 
-def _is_at(path: str) -> bool:
-    storage = storage_for(path)
+def _is_delta(table: TableRef) -> bool:
+    path, storage = table.location, storage_for(table.location)
     return storage.is_folder(f"{path}/_delta_log") or storage.is_folder(records_folder(path))
 
 
 DELTA = TableFormat(
     DeltaSnapshot.format_name,
-    is_at=_is_at,
+    holds=_is_delta,
     open=DeltaSnapshot.open,
     packages=("io.delta:delta-spark_4.1_2.13:4.4.1",),
     spark_conf={

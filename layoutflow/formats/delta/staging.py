@@ -16,6 +16,7 @@ from layoutflow.formats.staging import Staging, staged_path
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import to_schema
+from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import storage_for
 
 
@@ -48,8 +49,9 @@ def open_history(path: str, may_write: bool) -> tuple[DeltaLog | None, History]:
 
 
 class DeltaStaging(Staging):
-    def __init__(self, table_path: str, log: DeltaLog | None, history: History) -> None:
-        super().__init__(table_path, history.state)
+    def __init__(self, table: TableRef, log: DeltaLog | None, history: History) -> None:
+        super().__init__(table, history.state)
+        self.table_path = table.location
         self._log, self._obsolete = log, history.obsolete
 
     def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:
@@ -105,7 +107,7 @@ class DeltaStaging(Staging):
             _, history = open_history(self.table_path, may_write=True)
             if all(record.staging != name for record in history.applied):
                 self.storage.delete(record_path(self.table_path, name))
-            self.storage.delete_folder(staged_path(self.table_path, name))
+            self.storage.delete_folder(staged_path(self.table, name))
 
     def _commit_files(self, record: Record, statistics: Mapping[str, str | None], stamp: Stamp) -> None:
         """Moves the files in first, which is safe because readers see only the files that the log names."""
@@ -130,9 +132,7 @@ class DeltaStaging(Staging):
 
         try:
             storage.make_folder(self.table_path)
-            if not all(
-                storage.each(lambda path: storage.move(staged_path(self.table_path, self.name, path), path), paths)
-            ):
+            if not all(storage.each(lambda path: storage.move(staged_path(self.table, self.name, path), path), paths)):
                 raise ConflictError(f"{self.table_path}: this write was taken for abandoned.", code="conflict")
             storage.sync(set(map(locations.parent, paths)))
             retry_on_conflict(attempt, _VersionTakenError)

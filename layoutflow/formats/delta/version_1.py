@@ -7,7 +7,7 @@ from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.snapshot import ParquetSnapshot
 from layoutflow.formats.records import Record, TableState, Writer, parse_stored
-from layoutflow.model import locations
+from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for, table_storage_for
 
 OWNER_PROPERTY = "layoutflow.table"
@@ -23,7 +23,7 @@ class StoredState(NamedTuple):
 def stored_state(path: str, log: DeltaLog | None, may_write: bool) -> StoredState:
     if log and OWNER_PROPERTY not in log.properties:
         return StoredState(TableState(), None, False)
-    state = ParquetSnapshot.open(path, may_write).state
+    state = ParquetSnapshot.open(PathRef(path), may_write).state
     for record in _pending_records(path) if log else ():
         name, number = record.writer_name or "", record.writer.delta_transaction
         if log and log.transaction(name) == number != state.writers.get(name, Writer()).delta_transaction:
@@ -39,7 +39,7 @@ def stored_state(path: str, log: DeltaLog | None, may_write: bool) -> StoredStat
 
 
 def remove_journal(path: str) -> None:
-    storage, folder = table_storage_for(path), locations.private_folder(path)
+    storage, folder = table_storage_for(path), PathRef(path).private_folder
     if storage.info(f"{folder}/state.json"):
         storage.delete_folder(f"{folder}/pending")
         storage.delete_folder(f"{folder}/records")
@@ -48,6 +48,6 @@ def remove_journal(path: str) -> None:
 
 def _pending_records(path: str) -> list[Record]:
     """Records that were stored ahead of their Delta commit, and not yet added to the journal."""
-    storage, folder = storage_for(path), f"{locations.private_folder(path)}/pending"
+    storage, folder = storage_for(path), f"{PathRef(path).private_folder}/pending"
     paths = [f"{folder}/{name}" for name in storage.children(folder) if name.endswith(".json")]
     return [parse_stored(Record, content, file) for file in paths if (content := storage.read(file))]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from layoutflow.formats.fingerprints import Fingerprint
 from layoutflow.model import locations
+from layoutflow.model.table_ref import PathRef
 from layoutflow.results import Stored
 from layoutflow.stores.registry import storage_for, table_storage_for
 from layoutflow.stores.storage import FileInfo
@@ -37,7 +38,7 @@ class Returned(NamedTuple):
 
 
 def _folder(table_path: str) -> str:
-    return f"{locations.private_folder(table_path)}/compacted"
+    return f"{PathRef(table_path).private_folder}/compacted"
 
 
 def _file_name(partition: str) -> str:

@@ -21,6 +21,7 @@ import pyarrow.parquet as pq
 from layoutflow.formats.parquet.compacted_names import remember
 from layoutflow.formats.records import Record
 from layoutflow.model import locations
+from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.stores.storage import FileInfo
 
@@ -34,7 +35,7 @@ class _Partition(NamedTuple):
 
 
 def _outcome_path(table_path: str, version: int) -> str:
-    return f"{locations.private_folder(table_path)}/outcomes/{version:010d}.json"
+    return f"{PathRef(table_path).private_folder}/outcomes/{version:010d}.json"
 
 
 def accepted_partitions(table_path: str, version: int) -> set[str] | None:
@@ -49,7 +50,7 @@ class FileSwap:
     def __init__(self, table_path: str, version: int, record: Record, staged_path: Callable[[str], str]) -> None:
         self._table, self._version, self._record, self._staged_path = table_path, version, record, staged_path
         self._storage = table_storage_for(table_path)
-        self._aside = f"{locations.private_folder(table_path)}/replaced/{version}"
+        self._aside = f"{PathRef(table_path).private_folder}/replaced/{version}"
         self._recognised: set[FileInfo] = set()
         self._partitions: dict[str, _Partition] = defaultdict(lambda: _Partition([], []))
         for name in record.remove:

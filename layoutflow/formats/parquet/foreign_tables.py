@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from layoutflow.errors import cannot_compact
 from layoutflow.layout.hive_paths import bucket_of
 from layoutflow.model import locations
-from layoutflow.model.rules import REJECTS_SUFFIX
+from layoutflow.model.table_ref import REJECTS_SUFFIX, PathRef
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
 
@@ -56,7 +56,7 @@ def require_unbucketed(path: str, names: Iterable[str], not_bucketed: bool) -> N
 def table_of_rejects(path: str) -> str | None:
     """The table whose rejected rows are at `path`, if that is what they are."""
     table = path.removesuffix(REJECTS_SUFFIX)
-    return table if table != path and storage_for(path).is_folder(locations.private_folder(table)) else None
+    return table if table != path and storage_for(path).is_folder(PathRef(table).private_folder) else None
 
 
 def _owner_above(path: str) -> str | None:

@@ -10,14 +10,15 @@ from layoutflow.formats.parquet.file_swap import FileSwap
 from layoutflow.formats.records import Record, TableState, parse_stored
 from layoutflow.formats.staging import staged_path
 from layoutflow.model import locations
+from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for, table_storage_for
 from layoutflow.stores.storage import TableStorage
 
 
 class Journal:
     def __init__(self, table_path: str) -> None:
-        self.table_path = table_path
-        self.folder = locations.private_folder(table_path)
+        self.table_path, self.table = table_path, PathRef(table_path)
+        self.folder = self.table.private_folder
 
     @property
     def storage(self) -> TableStorage:
@@ -71,15 +72,13 @@ class Journal:
         if after.description:
             self._apply(after, record)
         elif record.moves_files and record.remove:
-            FileSwap(
-                self.table_path, after.version, record, partial(staged_path, self.table_path, record.staging)
-            ).apply()
+            FileSwap(self.table_path, after.version, record, partial(staged_path, self.table, record.staging)).apply()
         self.storage.write(f"{self.folder}/state.json", after.model_dump_json().encode())
-        self.storage.delete_folder(staged_path(self.table_path, record.staging))
+        self.storage.delete_folder(staged_path(self.table, record.staging))
         return after
 
     def _apply(self, after: TableState, record: Record) -> None:
-        storage, warehouse = self.storage, locations.parent(self.table_path)
+        storage, warehouse = self.storage, self.table.warehouse
         arriving = [f"{warehouse}/{path}" for path in record.side_add]
         leaving = [f"{warehouse}/{path}" for path in record.side_remove]
         if record.moves_files:
@@ -87,7 +86,7 @@ class Journal:
             leaving += [f"{self.table_path}/{path}" for path in record.remove]
 
         def publish(path: str) -> bool:
-            return storage.move(staged_path(self.table_path, record.staging, path), path) or self._exists(path)
+            return storage.move(staged_path(self.table, record.staging, path), path) or self._exists(path)
 
         storage.make_folder(self.table_path)
         lost = [path for path, there in zip(arriving, storage.each(publish, arriving), strict=True) if not there]
@@ -95,7 +94,7 @@ class Journal:
         if lost and not self.has_later_commit(after):
             raise TableError(
                 f"Commit {after.version} of {self.table_path} cannot finish: its staged file {lost[0]} was deleted. "
-                f"No old file has been removed. Restore {staged_path(self.table_path, record.staging)}, or delete "
+                f"No old file has been removed. Restore {staged_path(self.table, record.staging)}, or delete "
                 f"{self._record_path(after.version)} and the files that it adds.",
                 code="damaged_table",
             )

@@ -13,6 +13,7 @@ from layoutflow.formats.parquet.staging import JournalStaging
 from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first_data_file
 from layoutflow.formats.staging import staged_path
 from layoutflow.layout.data_file import DataFile
+from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo
 
@@ -24,15 +25,19 @@ class ParquetSnapshot(Snapshot):
     format_name, compacts_in_commit, is_read_by_file = "parquet", True, True
 
     @classmethod
-    def open(cls, path: str, may_write: bool) -> "ParquetSnapshot":
-        journal = Journal(path)
+    def open(cls, table: TableRef, may_write: bool) -> "ParquetSnapshot":
+        journal = Journal(table.location)
         if may_write:
-            return cls(path, journal.open(), is_pending=False)
+            return cls(table, journal.open(), is_pending=False)
         state, is_pending = journal.last_finished(), False
         while record := journal.record(state.version + 1):
+            staged = staged_path(table, record.staging)
             # A finished commit has no staging folder, even if state.json was deleted since.
-            state, is_pending = state.after(record), storage_for(path).is_folder(staged_path(path, record.staging))
-        return cls(path, state, is_pending)
+            state, is_pending = (
+                state.after(record),
+                storage_for(table.location).is_folder(staged),
+            )
+        return cls(table, state, is_pending)
 
     @property
     def journal(self) -> Journal:
@@ -96,4 +101,4 @@ class ParquetSnapshot(Snapshot):
         return JournalStaging(self.journal, self.state)
 
 
-PARQUET = TableFormat(ParquetSnapshot.format_name, is_at=lambda path: True, open=ParquetSnapshot.open)
+PARQUET = TableFormat(ParquetSnapshot.format_name, holds=lambda table: True, open=ParquetSnapshot.open)

@@ -12,7 +12,7 @@ from layoutflow.model import locations
 
 class JournalStaging(Staging):
     def __init__(self, journal: Journal, state: TableState) -> None:
-        super().__init__(journal.table_path, state)
+        super().__init__(journal.table, state)
         self.journal = journal
 
     def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:
@@ -28,8 +28,8 @@ class JournalStaging(Staging):
             raise
         self.is_needed_by_record = False
         partitions = {locations.parent(name) for name in record.originals}
-        if partitions and accepted_partitions(self.table_path, state.version) != partitions:
-            raise ConflictError(f"Another job changed a partition of {self.table_path}.", code="conflict")
+        if partitions and accepted_partitions(self.table.location, state.version) != partitions:
+            raise ConflictError(f"Another job changed a partition of {self.table}.", code="conflict")
         return state
 
     def _sweep(self) -> None:
@@ -38,9 +38,9 @@ class JournalStaging(Staging):
         for name in self._abandoned_folders():
             if (version := name.partition("-")[0]).isdigit():
                 if int(version) <= self.state.version:
-                    self.storage.delete_folder(staged_path(self.table_path, name))
+                    self.storage.delete_folder(staged_path(self.table, name))
                 can_still_commit |= int(version) == self.state.version + 1
         if can_still_commit:
             # Its writer may only be asleep. An empty commit takes its number, and the next try sweeps it.
             self.journal.commit(self.state, Record(staging=self.name))
-            raise ConflictError(f"{self.table_path}: an abandoned write had to be closed first.", code="conflict")
+            raise ConflictError(f"{self.table}: an abandoned write had to be closed first.", code="conflict")

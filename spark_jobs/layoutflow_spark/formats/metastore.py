@@ -31,12 +31,12 @@ class Entry:
     """One table's entry in a metastore."""
 
     def __init__(self, session: SparkSession, registration: Registration) -> None:
-        self._sql, self.path = session.sql, registration.table_path
+        self._sql, self.path = session.sql, registration.table.location
         database, table = registration.database.lower(), registration.name
         self.name = f"{quote_name(database)}.{quote_name(table)}"
         if not session.catalog.databaseExists(database):
             # Its folder is for tables that the metastore manages and deletes, so it must not be the warehouse.
-            folder = f"{locations.parent(locations.private_folder(self.path))}/{database}.db"
+            folder = f"{registration.table.warehouse}/{locations.PRIVATE_FOLDER}/{database}.db"
             self._sql(f"CREATE DATABASE IF NOT EXISTS {quote_name(database)} LOCATION {_location(folder)}")
         self._stored = catalog_table(session, database, table)
         if self._stored and not self._stored.is_external_at(for_spark(self.path)):

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from layoutflow.errors import DataError
 from layoutflow.formats.registration import Registration
 from layoutflow.layout.data_file import BATCH_COLUMN
-from layoutflow.model import locations
+from layoutflow.model.table_ref import parse_table_ref
 from layoutflow.plan.inputs import SnapshotInput, TableInput, table_input
 from layoutflow_spark.formats.metastore import metastore_entry
 from layoutflow_spark.formats.registry import spark_format
@@ -18,7 +18,7 @@ from layoutflow_spark.transforms.chain import columns_of
 
 def read_table(spark: SparkSession, path: str | Path) -> DataFrame:
     """A pipeline's table with its stored types. Two that are bucketed alike join without a shuffle or a sort."""
-    return table_frame(spark, table_input(str(path), locations.absolute(str(path))))
+    return table_frame(spark, table_input(str(path), parse_table_ref(path)))
 
 
 def table_frame(spark: SparkSession, table: TableInput) -> DataFrame:
@@ -48,7 +48,7 @@ def snapshot_frame(spark: SparkSession, source: SnapshotInput) -> DataFrame:
 
 def register(spark: SparkSession, registration: Registration) -> None:
     """Tells the metastore of the table's latest commit."""
-    table = table_input(registration.name, registration.table_path)
+    table = table_input(registration.name, registration.table)
     with metastore_entry(spark, registration) as entry:
         spark_format(table.snapshot).declare(entry, table, registration.version)
     registration.note(table.state.data_version)

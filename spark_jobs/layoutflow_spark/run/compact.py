@@ -91,7 +91,7 @@ def _optimize(engine: Engine, plan: CompactionPlan) -> Outcome:
     """Has the table's format compact the partitions in its own way."""
     engine.progress(f"optimizing {len(plan.files):,} file(s)")
     spark_format(plan.table).optimize(engine, plan.table, plan.layout, plan.partitions)
-    after = open_table(plan.table.path)
+    after = open_table(plan.table.ref)
     files = ([file for file in each.files if file.folder in plan.partitions] for each in (plan.table, after))
     return Outcome(version=_own_version(plan, after.state), write=WriteSummary.between(*files))
 
@@ -159,7 +159,7 @@ def _copy_permissions(plan: CompactionPlan, staging: Staging, new_files: Sequenc
     for folder, files in by_folder(new_files).items():
         staging.storage.copy_permissions(
             [f"{plan.table.path}/{file.path}" for file in plan.partitions[folder]],
-            [staged_path(plan.table.path, staging.name, file.path) for file in files],
+            [staged_path(plan.table.ref, staging.name, file.path) for file in files],
         )
 
 

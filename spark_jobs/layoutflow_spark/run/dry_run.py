@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from layoutflow.formats.registry import open_table
-from layoutflow.model import locations
 from layoutflow.model.format_features import PLAIN_FORMAT
+from layoutflow.model.table_ref import PathRef, TableRef
 from layoutflow.plan.change import Change
 from layoutflow.plan.request import Request
 from layoutflow.plan.step import plan_change
@@ -16,18 +16,18 @@ class DryRun:
 
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
-        self._moved: dict[str, str] = {}
+        self._moved: dict[TableRef, TableRef] = {}
 
     def plan(self, job: Job, step: str, request: Request) -> Change:
         pipeline = job.pipeline
-        path = pipeline.path_of(step)
-        own = {path: f"{self._scratch}/{locations.name(path)}"}
-        reads_scratch = any(pipeline.path_of(name) in self._moved for name in pipeline.upstream_of(step))
-        real_inputs = {real: moved for real, moved in self._moved.items() if real != path}
+        ref = pipeline.table_ref(step)
+        own = {ref: PathRef(f"{self._scratch}/{ref.name}")}
+        reads_scratch = any(pipeline.table_ref(name) in self._moved for name in pipeline.upstream_of(step))
+        real_inputs = {real: moved for real, moved in self._moved.items() if real != ref}
         change = plan_change(pipeline, step, request, real_inputs | own if reads_scratch else real_inputs)
         self._moved |= own
         table = change.table.model_copy(update={"format": PLAIN_FORMAT})
-        return replace(change, table=table, target=open_table(own[path]), replaces_all=True, is_forecast=True)
+        return replace(change, table=table, target=open_table(own[ref]), replaces_all=True, is_forecast=True)
 
     @staticmethod
     def is_read_later(job: Job, step: str) -> bool:

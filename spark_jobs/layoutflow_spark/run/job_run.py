@@ -112,7 +112,7 @@ class _JobRun:
     def _check(self, step: str, report: RunReport) -> None:
         job = self._job
         if not job.audit:
-            write_receipt(job.pipeline.path_of(step), job.token, Receipt(report=report))
+            write_receipt(job.pipeline.table_ref(step), job.token, Receipt(report=report))
         elif report.outcome != "skipped":
             result = audit_run(job.pipeline, step, report)
             self._emit(Event(audit=result))

@@ -64,7 +64,7 @@ def _run_and_report(master: str, job: Job, emit: Callable[[Event], None], plans:
         emit(Event(failure=failure))
         if not job.audit:
             with suppress(LayoutflowError, OSError):  # The warehouse may be what failed.
-                write_receipt(job.pipeline.path_of(job.steps[0]), job.token, Receipt(failure=failure))
+                write_receipt(job.pipeline.table_ref(job.steps[0]), job.token, Receipt(failure=failure))
         return failure.error.exit_status
     finally:
         if not engine.is_local:

@@ -21,7 +21,7 @@ def maintain(engine: Engine, change: Change) -> int:
     is_ordered = bool(layout.zorder_by or layout.cluster_by) and (is_first_load or not change.upserts)
 
     def attempt() -> int:
-        table = open_table(change.target.path)
+        table = open_table(change.target.ref)
         # Clustering that someone else has declared is left alone.
         if layout.cluster_by or (stored and stored.layout.cluster_by):
             spark_format(table).cluster(engine, table, layout.cluster_by)

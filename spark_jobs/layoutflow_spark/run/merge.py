@@ -34,7 +34,7 @@ def merge(engine: Engine, change: Change, staging: Staging) -> Outcome:
             require_unchanged_inputs(change)
             record = change_record(change, staging, columns, {}, rows.side_files)
             version = spark_format(target).upsert(engine, change, staging, record, rows.upsert).version
-            summary = WriteSummary.between(*(_in_scope(change, table) for table in (target, open_table(target.path))))
+            summary = WriteSummary.between(*(_in_scope(change, table) for table in (target, open_table(target.ref))))
     return Outcome(version=version, rows=rows.counts, write=summary, findings=tuple(inputs.findings))
 
 

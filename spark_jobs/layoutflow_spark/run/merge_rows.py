@@ -14,7 +14,6 @@ from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import NULL_VALUE, value_text
-from layoutflow.model import locations
 from layoutflow.model.column_types import parse_type
 from layoutflow.model.expressions import constant
 from layoutflow.model.periods import key_of
@@ -141,7 +140,7 @@ def _stage_side_files(
             (key_of(day), _stage(rejected.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging))
             for day in rejecting
         ]
-    folder = f"{locations.PRIVATE_FOLDER}/{locations.name(change.target.path)}/{_MARKERS}"
+    folder = change.target.ref.in_warehouse(f"{change.target.ref.private_folder}/{_MARKERS}")
     markers = frame.where(~is_rejected & F.col(DELETED)).select(*map(column, dict.fromkeys(marker_columns)))
     deleting = {day for day, is_bad, is_deleted, _ in groups if is_deleted and not is_bad}
     side_files = [
@@ -187,10 +186,9 @@ def _with_outdated(
     """Marks the changes that are older than their key's delete marker, and so must not bring the key back."""
     if not paths:
         return latest.withColumn(OUTDATED, F.lit(False))
-    warehouse = locations.parent(change.target.path)
     markers = parquet_frame(
         latest.sparkSession,
-        [f"{warehouse}/{path}" for path in paths],
+        [f"{change.target.ref.warehouse}/{path}" for path in paths],
         {name: columns[name] for name in [*keys, *order]},
     )
     key, place = (F.struct(*map(column, names)) for names in (keys, order))

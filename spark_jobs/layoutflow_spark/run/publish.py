@@ -12,8 +12,6 @@ from layoutflow.formats.records import Record, TableState, Writer
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.planner import FileTarget
-from layoutflow.model import locations
-from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.plan.change import Change
 from layoutflow.plan.replacement import Replacement
 from layoutflow.results import Finding
@@ -75,10 +73,8 @@ def require_unchanged_inputs(change: Change) -> None:
 
 
 def reject_files(change: Change, read_counts: ReadCounts) -> list[tuple[str, str]]:
-    return [
-        (batch, f"{locations.name(change.target.path)}{REJECTS_SUFFIX}/{name}")
-        for batch, name in read_counts.reject_files
-    ]
+    folder = change.target.ref.in_warehouse(change.target.ref.rejects_folder)
+    return [(batch, f"{folder}/{name}") for batch, name in read_counts.reject_files]
 
 
 def change_record(

@@ -8,7 +8,6 @@ from typing import Any
 from layoutflow.audit.rules import finding
 from layoutflow.errors import ConflictError
 from layoutflow.formats.retry import retry_on_conflict
-from layoutflow.model.rules import REJECTS_SUFFIX
 from layoutflow.model.variables import expand_environment
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan
@@ -56,7 +55,7 @@ def run_step(
         return nothing.report(job.token, step, request.periods)
     findings = outcome.findings
     if rejected := outcome.rows.rejected:
-        remedy = f"See them in {job.pipeline.path_of(step)}{REJECTS_SUFFIX}."
+        remedy = f"See them in {job.pipeline.table_ref(step).rejects_folder}."
         findings += (finding("rejected_rows", f"{rejected:,} row(s) were rejected.", rejected, 0, remedy),)
     details: dict[str, Any] = dict(outcome) | {"findings": findings, "seconds": time.monotonic() - started}
     kind = "planned" if dry_run else "committed"

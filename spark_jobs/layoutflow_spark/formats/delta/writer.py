@@ -120,7 +120,7 @@ def _staged_rows(engine: Engine, staging: DeltaStaging, record: Record) -> DataF
     root, columns = f"{staging.path}/rows", record.description.columns
     paths = [f"{root}/{file.path}" for file in record.add]
     moved = staging.storage.each(
-        lambda path: staging.storage.move(staged_path(staging.table_path, staging.name, path), path), paths
+        lambda path: staging.storage.move(staged_path(staging.table, staging.name, path), path), paths
     )
     if not all(moved):
         raise ConflictError(f"{staging.table_path}: this write was taken for abandoned.", code="conflict")

@@ -20,15 +20,15 @@ _FORMATS = {
     "Avro": rb"Obj\x01.{1,200}avro\.",
     "a zip archive or workbook": rb"PK\x03\x04",
     "a 7z archive": rb"7z\xbc\xaf\x27\x1c",
-    "a tar archive": rb".{257}ustar[\x00 ]",
+    "a tar archive": rb".{257}ustar {0,2}\x00",
     "an Excel 97 workbook": rb"\xd0\xcf\x11\xe0",
 }
+_SIGNATURES = {kind: re.compile(signature, re.DOTALL) for kind, signature in (COMPRESSIONS | _FORMATS).items()}
 
 
 def binary_kind(start: bytes) -> str | None:
     """The compression or the binary format of the file that starts with these bytes, if it is a known one."""
-    signatures = COMPRESSIONS | _FORMATS
-    return next((kind for kind, signature in signatures.items() if re.match(signature, start, re.DOTALL)), None)
+    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), None)
 
 
 def other_than_parquet(start: bytes) -> str | None:

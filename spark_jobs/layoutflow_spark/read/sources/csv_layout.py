@@ -92,7 +92,8 @@ def _with_header(sample: _Sample, header_row: int, top: bytes, is_declared: bool
     width = _width(rows, names)
     skipped: Counter[str] = Counter()
     misplaced, end = [], header.end
-    for text, is_well_quoted, _ in list(dialect.records(top[: header.end]))[:-1]:
+    *above, _ = dialect.records(top[: header.end])
+    for text, is_well_quoted, _ in above:
         if dialect.is_comment(text) or dialect.is_blank(text):
             skipped["comment" if dialect.is_comment(text) else "blank"] += 1
         elif is_well_quoted and title_reads_as_data(dialect.fields(text), rows, width):

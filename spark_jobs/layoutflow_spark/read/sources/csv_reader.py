@@ -93,9 +93,7 @@ class _Parser:
     def last_rows_of(self, block: bytes, is_whole_file: bool) -> Iterator[RawRows]:
         """Like `rows_of`, for the block that may end in a total, or in empty lines that are no nulls."""
         dialect, width = self.layout.dialect, self.layout.width
-        tail = block[-_TAIL_BYTES:]
-        may_end_in_total = self.options.header and TOTAL_LABEL.search(tail)
-        if not (may_end_in_total if width > 1 else self.options.empty_nulls and not b"".join(tail.splitlines()[-1:])):
+        if not self._has_special_end(block[-_TAIL_BYTES:]):
             yield from self.rows_of(block)
             return
         records = list(dialect.records(block))
@@ -112,6 +110,13 @@ class _Parser:
                 yield _rejected([(records.pop().text.decode(), "reads as a total, but its sums cannot be confirmed")])
         yield from self.rows_of(block[: records[-1].end] if records else b"")
 
+    def _has_special_end(self, tail: bytes) -> bool:
+        if self.layout.width == 1:
+            return self.options.empty_nulls and tail.splitlines()[-1:] == [b""]
+        marks = self.layout.dialect.filler
+        last_line = b"".join(tail.rstrip(marks).splitlines()[-1:])
+        return self.options.header and TOTAL_LABEL.match(last_line.lstrip(marks)) is not None
+
     def _all_at_once(self, block: bytes) -> RawRows | None:
         layout, dialect = self.layout, self.layout.dialect
         repeats_header = layout.header and layout.width > 1 and layout.header in block
@@ -121,10 +126,16 @@ class _Parser:
             table = self._parse(text)
         except pa.ArrowInvalid:
             return None
+        line_count = table.num_rows
         if self._needs_row_by_row(table):
-            return None
+            # Empty lines came as rows, so that they can be counted. If only they are in the way, Arrow drops them.
+            table = self._parse(text, drops_empty_lines=layout.width > 1)
+            if self._needs_row_by_row(table):
+                return None
         if self.options.quote is None and may_hide_rows(block, dialect, layout.width, table.num_rows):
             return None
+        if table.num_rows < line_count:
+            self.skipped["blank"] += max(0, line_count - table.num_rows - block.count(b"\r\r\n"))
         return self._as_rows(table, lambda: dialect.regular_records(block), ())
 
     def _row_by_row(self, block: bytes) -> RawRows:
@@ -182,7 +193,7 @@ class _Parser:
             return [NULL_MARK, *(marker for marker in markers if marker != escapes.null)]
         return markers
 
-    def _parse(self, block: bytes) -> pa.Table:
+    def _parse(self, block: bytes, drops_empty_lines: bool = False) -> pa.Table:
         """Parses `block` with Arrow into string columns that are named by position."""
         width, options = self.layout.width, self.options
         included = list(map(str, (*self.positions.values(), *[width - 1] * self._ends_with_delimiter))) or ["0"]
@@ -192,7 +203,7 @@ class _Parser:
         table = csv.read_csv(
             pa.py_buffer(text),
             csv.ReadOptions(use_threads=False, block_size=len(text) + 1, column_names=list(map(str, range(width)))),
-            self.layout.dialect.parse_options(),
+            self.layout.dialect.parse_options(drops_empty_lines),
             csv.ConvertOptions(
                 check_utf8=False,
                 column_types=dict.fromkeys(included, pa.string()),
@@ -202,7 +213,7 @@ class _Parser:
                 quoted_strings_can_be_null=options.quoted_nulls,
             ),
         )
-        return table.slice(needs_padding)
+        return table.slice(needs_padding and not drops_empty_lines)
 
     def _needs_row_by_row(self, table: pa.Table) -> bool:
         """Whether a row may be all empty, or has a value behind the delimiter that should end it."""

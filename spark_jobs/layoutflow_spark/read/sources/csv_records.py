@@ -55,6 +55,8 @@ class CsvDialect:
         """With `is_spaced`, a space after the delimiter is part of the delimiter."""
         self._is_spaced, self._comment = is_spaced, marks.comment
         self.delimiter, self.quote = delimiter.encode(), marks.quote or _NO_QUOTE
+        self.filler = self.delimiter + self.quote + b" \t\r\n"
+        """The characters of rows that hold nothing."""
         self.escapes = Escapes(marks.escape, self.delimiter, marks.quote) if marks.escape else None
         mark, quote = re.escape(self.delimiter), re.escape(self.quote)
         padding = b"" if delimiter == " " else b" *+"
@@ -71,14 +73,14 @@ class CsvDialect:
         self._regular_record = re.compile(rb"(?:[^%s\r\n]++|%s[^%s]*+%s)++" % ((quote,) * 4))
         self._may_touch_quote = np.isin(np.arange(256), list(self.delimiter + b"\r\n" + self.quote))
 
-    def parse_options(self) -> csv.ParseOptions:
-        """For text from `for_arrow` or `joined`. An empty line becomes a row, so that it can be counted."""
+    def parse_options(self, drops_empty_lines: bool) -> csv.ParseOptions:
+        """For text from `for_arrow` or `joined`."""
         return csv.ParseOptions(
             delimiter=self.delimiter.decode(),
             quote_char=self.quote != _NO_QUOTE and self.quote.decode(),
             escape_char=self.escapes.character.decode() if self.escapes else False,
             newlines_in_values=True,
-            ignore_empty_lines=False,
+            ignore_empty_lines=drops_empty_lines,
         )
 
     def masked(self, text: bytes) -> bytes:
@@ -152,26 +154,29 @@ class CsvDialect:
             raise DataError(f"the last row, {rest[:80]!r}, ends in an escape. Check `escape`.", code="damaged_file")
 
     def regular_records(self, block: bytes) -> list[bytes]:
-        """The records of a block that `for_arrow` takes and that has no empty line, found faster than by `records`."""
+        """The records of a block that `for_arrow` takes, without its empty lines, found faster than by `records`."""
         if self.escapes:
-            return [record.text for record in self.records(block)]
-        return self._regular_record.findall(block) if self.quote in block else block.splitlines()
+            return [record.text for record in self.records(block) if record.text]
+        return self._regular_record.findall(block) if self.quote in block else list(filter(None, block.splitlines()))
 
     def cells(self, record: bytes) -> list[bytes]:
         """The fields as they are written, with their quotes and escapes."""
-        masked = self.masked(record)
-        if masked == record and self.quote not in record and not self._is_spaced:
-            return record.split(self.delimiter)
-        return [record[slice(*cell.span(cell.lastindex or 0))] for cell in self._cell.finditer(masked + self.delimiter)]
+        if self.escapes:
+            found = self._cell.finditer(self.masked(record) + self.delimiter)
+            return [record[slice(*cell.span(cell.lastindex or 0))] for cell in found]
+        if self.quote in record or self._is_spaced:
+            return [quoted or bare for quoted, bare in self._cell.findall(record + self.delimiter)]
+        return record.split(self.delimiter)
 
     def fields(self, record: bytes) -> list[bytes]:
         """The fields without their quotes."""
-        quote = self.quote
-        return [cell[1:-1].replace(quote * 2, quote) if cell[:1] == quote else cell for cell in self.cells(record)]
+        quote, cells = self.quote, self.cells(record)
+        if quote not in record:
+            return cells
+        return [cell[1:-1].replace(quote * 2, quote) if cell[:1] == quote else cell for cell in cells]
 
     def is_blank(self, record: bytes) -> bool:
-        marks = self.delimiter + self.quote + b" \t"
-        return not record.strip(marks) and not any(map(bytes.strip, self.fields(record)))
+        return not record.strip(self.filler) and not any(map(bytes.strip, self.fields(record)))
 
     def joined(self, rows: list[list[bytes]]) -> bytes:
         """Rows of cells as text for Arrow's parser."""

@@ -19,7 +19,7 @@ MAX_RECORD_BYTES = 4 * MIB
 
 _CODEC_BY_SUFFIX = {"gz": "gzip", "gzip": "gzip", "bz2": "bz2", "zst": "zstd", "zstd": "zstd", "lz4": "lz4"}
 # Hadoop's framings of these have no signature.
-_UNREAD_SUFFIXES = ("deflate", "snappy", "lzo", "lzo_deflate", "br", "lzma")
+_UNREAD_SUFFIXES = ("deflate", "snappy", "lzo", "lzo_deflate", "lzma")
 # The longer marks come first, as one of UTF-32 starts like one of UTF-16.
 _ENCODING_BY_BOM = {
     **dict.fromkeys((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),

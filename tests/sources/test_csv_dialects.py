@@ -91,6 +91,12 @@ def test_two_stray_quotes_do_not_swallow_rows(read, delimiter, columns, line_end
     assert read(content, columns=columns, quote='"').table["n"].to_pylist() == ["1", "4"]
 
 
+@pytest.mark.parametrize("settings", [{}, {"header": False, "columns": {"n": "string", "a": "string"}}])
+def test_stray_quotes_in_different_columns_stop_too(read, settings):
+    with pytest.raises(DataError, match="quote: none"):
+        read('n\ta\tb\n1\tx\t"y\n2\t7"\tz\n3\tx\ty\n', **settings)
+
+
 def test_a_value_of_several_lines_needs_no_setting(read):
     assert read('n,to\n1,"4 Mill Lane\nHull, UK"\n2,"a\nb"\n').rows == [("1", "4 Mill Lane\nHull, UK"), ("2", "a\nb")]
 

@@ -70,6 +70,10 @@ def test_an_empty_row_of_a_single_column_is_null(read, line_end):
     assert (outcome.rows, outcome.skipped) == ([(1,), (None,), (None,), (4,)], {"blank": 1})
 
 
+def test_a_space_in_a_single_column_is_a_value(read):
+    assert read("s\n \n\n,\nx\n", columns={"s": "string"}).rows == [(" ",), (None,), ("x",)]
+
+
 FIRST_TWO = {"header": False, "columns": {"a": "string", "b": "string"}}
 
 

@@ -30,11 +30,11 @@ def may_hide_rows(block: bytes, dialect: CsvDialect, width: int, row_count: int)
     return bool(np.isin(records[is_quoted], records[is_unlike_row], invert=True).any())
 
 
-def require_clear_quoting(record: bytes, cells: list[bytes], dialect: CsvDialect) -> None:
+def require_clear_quoting(record: bytes, cells: list[bytes], dialect: CsvDialect, width: int) -> None:
     """Raises if `record` would also make sense in a file that has no quoting."""
     lines = [line for line in dialect.masked(record).splitlines() if line]
     is_prose = dialect.delimiter == b"," and any(b", " in cell for cell in cells)
-    if len(lines) > 1 and not is_prose and {line.count(dialect.delimiter) for line in lines} == {len(cells) - 1} != {0}:
+    if len(lines) > 1 and not is_prose and {line.count(dialect.delimiter) for line in lines} == {width - 1} != {0}:
         raise DataError(
             f"the {len(lines):,} lines from {shown(record.splitlines()[0].decode())} on are one row if quotes enclose "
             f"values, and {len(lines):,} rows if quotes are plain text. Set quote: '\"' or quote: none.",

@@ -147,7 +147,7 @@ class _Parser:
                 continue
             cells = dialect.cells(record) if is_well_quoted else []
             if self.options.quote is None and (dialect.escapes or dialect.quote in record):
-                require_clear_quoting(record, cells, dialect)
+                require_clear_quoting(record, cells, dialect, width)
             if reason := self._reject_reason(record, cells):
                 malformed.append((record.decode(), reason))
             else:
@@ -161,7 +161,7 @@ class _Parser:
             return False
         # A file of one column has no other way to write a null.
         if self.layout.width == 1:
-            return record.isspace() and self.options.empty_nulls
+            return dialect.delimiter in record
         return (self.options.quoted_nulls or dialect.quote not in record) and (
             self.options.empty_nulls or dialect.delimiter not in record
         )

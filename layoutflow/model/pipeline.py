@@ -71,6 +71,15 @@ class AirflowSettings(Settings):
     """How long after the end of its period a run starts: for a daily one, the time of day."""
     on_failure: FunctionName | None = None
 
+    def problems_with(self, schedule: str | None) -> Problems:
+        if schedule and schedule not in SCHEDULE_PERIODS and self.at != time():
+            yield ("airflow", "at"), f"The cron text {schedule!r} already says when a run starts. Take at out."
+        if schedule == "hourly" and self.at.hour:
+            yield (
+                ("airflow", "at"),
+                f'{self.at:%H:%M} is an hour or more. For an hourly run, give the minutes past the hour, like "00:10".',
+            )
+
 
 class Compaction(Settings):
     """A step that compacts a Parquet or Delta table, whoever writes it."""
@@ -134,6 +143,7 @@ class Pipeline(Settings):
             except ValueError as error:
                 problems.append((where, str(error)))
         problems += self._param_problems()
+        problems += self.airflow.problems_with(self.schedule)
         problems = problems or list(self._own_output_problems())
         if problems:
             raise InvalidPipelineError(problems)

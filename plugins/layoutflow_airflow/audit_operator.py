@@ -9,11 +9,12 @@ from airflow.sdk.exceptions import AirflowSkipException
 
 from layoutflow.errors import AuditError
 from layoutflow.model.layout import AuditLimits, Layout
-from layoutflow.model.periods import label
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table_ref import TableRef
 from layoutflow.results import AuditResult, RunReport
+from layoutflow_airflow.run_periods import event_extra
 from layoutflow_airflow.task_scope import task_scope
+from layoutflow_airflow.trigger_form import run_request
 from layoutflow_airflow.ui import RESULT_KEY
 from layoutflow_airflow.ui.link import LayoutLink
 
@@ -71,16 +72,19 @@ class LayoutAuditOperator(BaseOperator):
             context["ti"].xcom_push(RESULT_KEY, result.model_dump(mode="json"))
             if not result.passed:
                 raise AuditError(failure_message(result), code="audit_failed")
+            periods = self._periods(context)
         if self.limits.max_file_growth:
             Variable.set(baseline, str(result.file_count), "Files at the last passed audit. Delete to accept growth.")
-        counts = result.model_dump(include={"file_count", "byte_count", "row_count", "partition_count"})
+        counts = periods | result.model_dump(include={"file_count", "byte_count", "row_count", "partition_count"})
         counts["findings"] = [finding.code for finding in result.findings]
-        if result.run:
-            counts["day"] = label(result.run.day)
         for outlet in self.outlets:
             if isinstance(outlet, Asset):
                 context["outlet_events"][outlet].extra = counts
         return counts
+
+    def _periods(self, context: Context) -> dict[str, Any]:
+        """What the Asset event says of the periods that were written."""
+        return {}
 
     def _audit(self, context: Context, previous_file_count: int | None) -> AuditResult:
         from layoutflow.audit.inspection import audit_table
@@ -114,6 +118,9 @@ class StepAuditOperator(LayoutAuditOperator):
         self.pipeline = pipeline
         self.step = step
         self.write_task_id = write_task_id
+
+    def _periods(self, context: Context) -> dict[str, Any]:
+        return event_extra(self.pipeline.batch_period, run_request(context, self.pipeline).periods)
 
     def _audit(self, context: Context, previous_file_count: int | None) -> AuditResult:
         from layoutflow.audit.inspection import audit_run

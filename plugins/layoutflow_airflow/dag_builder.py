@@ -12,7 +12,7 @@ from layoutflow.model.pipeline import Pipeline
 from layoutflow_airflow.audit_operator import StepAuditOperator, table_asset
 from layoutflow_airflow.dag_text import dag_documentation, dag_summary, step_summary
 from layoutflow_airflow.delivery_sensor import DeliverySensor
-from layoutflow_airflow.timetable import DailyTimetable
+from layoutflow_airflow.timetable import PeriodTimetable
 from layoutflow_airflow.trigger_form import form_params
 from layoutflow_airflow.write_operator import LayoutWriteOperator
 
@@ -66,9 +66,8 @@ def _empty_dag(pipeline: Pipeline) -> DAG:
 
 
 def _schedule(pipeline: Pipeline) -> dict[str, Any]:
-    if pipeline.schedule and pipeline.start_date:
-        timetable = DailyTimetable(pipeline.timezone, pipeline.airflow.at)
-        return {"schedule": timetable, "start_date": timetable.start_of(pipeline.start_date)}
+    if timetable := PeriodTimetable.of(pipeline):
+        return {"schedule": timetable, "start_date": timetable.earliest_logical_date}
     return {"schedule": [table_asset(pipeline.table_ref(name)) for name in pipeline.after] or None}
 
 

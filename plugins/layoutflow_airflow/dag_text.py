@@ -10,7 +10,7 @@ WHEN_A_TASK_FAILS = """\
 - **An audit is red.** The tasks after it have not run. Its log and the Layout tab name the worst partitions and the
   remedy. Apply that, then clear the step. Audits are not retried, because the files would be the same.
 - **A write is red.** The first error in its log is the cause. Fix it and clear the task: a rerun never doubles rows.
-- **To process a day again**, trigger the DAG with that day. After changing a definition or layout, turn on Rebuild.
+- **To process a period again**, trigger the DAG with its date. After changing a definition or layout, turn on Rebuild.
 """
 
 

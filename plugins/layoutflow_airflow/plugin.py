@@ -4,8 +4,8 @@ from typing import Any
 
 from airflow.sdk.plugins_manager import AirflowPlugin
 
-from layoutflow_airflow.run_day import run_day
-from layoutflow_airflow.timetable import DailyTimetable
+from layoutflow_airflow.run_periods import run_day
+from layoutflow_airflow.timetable import DailyTimetable, PeriodTimetable
 from layoutflow_airflow.ui import URL_PREFIX, page_url
 
 
@@ -20,7 +20,7 @@ class _LazyApp:
 
 class LayoutflowPlugin(AirflowPlugin):
     name = "layoutflow"
-    timetables = [DailyTimetable]
+    timetables = [PeriodTimetable, DailyTimetable]
     macros = [run_day]
     fastapi_apps = [{"name": "layoutflow", "app": _LazyApp(), "url_prefix": URL_PREFIX}]
     external_views = [{"name": "Layout", "destination": "dag", "url_route": "layout", "href": page_url("{DAG_ID}")}]

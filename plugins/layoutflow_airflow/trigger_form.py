@@ -7,23 +7,24 @@ from airflow.sdk import Context, Param
 
 from layoutflow.errors import PipelineError, nearest
 from layoutflow.model.pipeline import Pipeline
-from layoutflow_airflow.run_day import run_day
+from layoutflow_airflow.run_periods import run_periods
 
 
 class RunRequest(NamedTuple):
-    day: date
+    periods: tuple[date, ...]
     rebuild: bool
 
 
 def form_params(pipeline: Pipeline) -> dict[str, Param]:
+    period = pipeline.batch_period
     return {
+        # Text, because a browser's date field hands on a date that does not exist as an empty one.
         "date": Param(
             None,
             type=["null", "string"],
-            format="date",
-            title="Day",
-            description=f"The day to process, in {pipeline.timezone}. "
-            "Empty: the logical date's day if that is over, otherwise the last finished day.",
+            title=period.name.title(),
+            description=f"The {period.name} to process, like {period.example}, in {pipeline.timezone}. Empty: the data "
+            f"interval if it is set, else the logical date's {period.name} if over, else the last finished one.",
         ),
         "rebuild": Param(
             False,
@@ -42,4 +43,4 @@ def run_request(context: Context, pipeline: Pipeline) -> RunRequest:
         raise PipelineError(
             f"{unknown[0]!r} is not a parameter of this DAG. {nearest(unknown[0], known)}", code="bad_argument"
         )
-    return RunRequest(run_day(dag_run, pipeline.timezone, pipeline.batch_period), given.get("rebuild") is True)
+    return RunRequest(run_periods(dag_run, pipeline.batch_period), given.get("rebuild") is True)

@@ -12,6 +12,7 @@ from layoutflow.results import RunReport
 from layoutflow.submit.job import Job
 from layoutflow_airflow.connections import connection_master
 from layoutflow_airflow.private_spark_provider import SubmissionOperator
+from layoutflow_airflow.run_periods import periods_text
 from layoutflow_airflow.task_scope import find_connection, task_scope
 from layoutflow_airflow.trigger_form import run_request
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 
 class LayoutWriteOperator(SubmissionOperator):
-    """Runs one step for the run's day. Its XCom is the report that the audit task checks against the table."""
+    """Runs one step for the run's periods. Its XCom is the report that the audit task checks against the table."""
 
     # Nothing is rendered: {{ in a user's SQL or path is text.
     template_fields: Sequence[str] = ()
@@ -41,9 +42,11 @@ class LayoutWriteOperator(SubmissionOperator):
         settings = self.pipeline.spark_of(self.step)
         with task_scope(settings.storage_connection):
             request = run_request(context, self.pipeline)
-            self.log.info("Processing %s for %s (%s).", self.step, request.day, self.pipeline.timezone)
+            self.log.info(
+                "Processing %s for %s (%s).", self.step, periods_text(request.periods), self.pipeline.timezone
+            )
             connection = find_connection(settings.connection)
-            job = Job(pipeline=self.pipeline, steps=(self.step,), periods=(request.day,), rebuild=request.rebuild)
+            job = Job(pipeline=self.pipeline, steps=(self.step,), periods=request.periods, rebuild=request.rebuild)
             plans = plan_ahead(job)
             if report := report_without_spark(job, plans) or self._submit(job, plans, connection, context):
                 self.log.info("%s", report_line(report))

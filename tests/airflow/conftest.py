@@ -41,6 +41,8 @@ def make_run():
             "conf": {},
             "logical_date": None,
             "data_interval_start": None,
+            "data_interval_end": None,
+            "start_date": None,
             "run_after": datetime(2026, 12, 20, 12, tzinfo=UTC),
             "consumed_asset_events": [],
         }

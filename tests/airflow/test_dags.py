@@ -45,7 +45,7 @@ def test_each_step_waits_for_the_audits_and_deliveries_that_it_reads(make_pipeli
     }
     assert isinstance(dag.get_task("left.write"), SparkSubmitOperator)
     assert isinstance(dag.get_task("left.audit"), LayoutAuditOperator)
-    assert (dag.get_task("raw.wait").mode, dag.get_task("raw.wait").timeout) == ("reschedule", 7200)
+    assert dag.get_task("raw.wait").mode == "reschedule"
 
 
 def test_airflow_settings_reach_every_task(make_pipeline, tmp_path, monkeypatch):

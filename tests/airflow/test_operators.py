@@ -42,11 +42,13 @@ def event(**fields):
     return f"""echo '{json.dumps(fields)}' >> "$TMPDIR/events.jsonl" """
 
 
-def audit(pipeline, written):
+def audit(pipeline, written, dag_run):
     pushed = {}
     task_instance = SimpleNamespace(map_index=-1, xcom_pull=lambda task_ids: written, xcom_push=pushed.__setitem__)
     task = build_dag(pipeline).get_task("copy.audit")
-    return task.execute({"ti": task_instance, "outlet_events": defaultdict(SimpleNamespace)})
+    events = defaultdict(SimpleNamespace)
+    task.execute({"ti": task_instance, "outlet_events": events, "dag": task.dag, "dag_run": dag_run})
+    return events[task.outlets[0]].extra
 
 
 @pytest.fixture
@@ -142,7 +144,7 @@ def test_a_failure_gives_its_cause_and_is_retried_only_if_that_can_help(write_ta
         run()
 
 
-def test_a_driver_in_the_cluster_reports_its_cause_and_then_its_commit(write_task, tmp_path):
+def test_a_driver_in_the_cluster_reports_its_cause_and_then_its_commit(write_task, make_run, tmp_path):
     task, run = write_task(CLUSTER_DRIVER, master="yarn", deploy_mode="cluster")
     (tmp_path / "raw.csv").write_text("id\nask @layoutflow team\n")
     with pytest.raises(AirflowFailException, match=r"(?s)DataError: \[\w+\] copy: .*ask @layoutflow team"):
@@ -150,10 +152,11 @@ def test_a_driver_in_the_cluster_reports_its_cause_and_then_its_commit(write_tas
     (tmp_path / "raw.csv").write_text("id\n1\n2\n")
     written = json.loads(json.dumps(run()))
     assert not [file for file in tmp_path.glob("warehouse/_layoutflow/copy/receipts/**/*") if file.is_file()]
-    assert audit(task.pipeline, written)["row_count"] == 2
+    extra = audit(task.pipeline, written, make_run())
+    assert (extra["row_count"], extra["period"], extra["periods"]) == (2, "day", ["2026-12-19"])
 
 
-def test_only_receipts_that_no_task_can_need_are_pruned(write_task):
+def test_only_receipts_that_no_task_can_need_are_pruned(write_task, make_run):
     task, run = write_task(DRIVER)
     receipts = Path(task.pipeline.table_ref("copy").private_folder, "receipts")
     (receipts / "unclaimed").mkdir(parents=True)
@@ -164,7 +167,7 @@ def test_only_receipts_that_no_task_can_need_are_pruned(write_task):
     written = run()
     assert sorted(file.name for file in receipts.rglob("*.json")) == ["released.json", "running.json"]
     (receipts / "released.json").write_text(json.dumps(written))
-    assert audit(task.pipeline, "released")["row_count"] == 1
+    assert audit(task.pipeline, "released", make_run())["row_count"] == 1
 
 
 def test_killing_the_task_ends_the_driver_too(write_task, tmp_path):

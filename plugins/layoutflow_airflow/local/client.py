@@ -43,7 +43,7 @@ class AirflowClient:
         return response.json()
 
     def unpause(self, dag_id: str) -> None:
-        """Waits until the DAG has been parsed. A daily DAG then starts its run for the last finished day."""
+        """Waits until the DAG has been parsed. A scheduled DAG then starts the run of its latest tick."""
         wait_for(f"the DAG {dag_id}", lambda: self.http.get(f"/api/v2/dags/{dag_id}").is_success, seconds=120)
         self.call("PATCH", f"dags/{dag_id}", is_paused=False)
 

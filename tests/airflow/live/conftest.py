@@ -8,6 +8,7 @@ import duckdb
 import pytest
 
 from scripts.examples import PROJECT, example_airflow
+from tests.browser import browser_page
 
 
 @pytest.fixture(scope="package")
@@ -54,6 +55,22 @@ def succeed(client):
         return run
 
     return wait
+
+
+@pytest.fixture
+def browser_timezone():
+    return "UTC"
+
+
+@pytest.fixture
+def page(airflow, browser_timezone):
+    with browser_page(browser_timezone) as page:
+        page.goto(airflow.url)
+        page.fill("input[name=username]", "admin")
+        page.fill("input[name=password]", airflow.password)
+        page.click("button[type=submit]")
+        page.wait_for_url(lambda url: "/auth/" not in url)
+        yield page
 
 
 @pytest.fixture

@@ -7,20 +7,8 @@ import httpx
 import pytest
 
 from layoutflow_airflow.local import wait_for
-from tests.browser import browser_page
 
 pytestmark = [pytest.mark.servers, pytest.mark.platform]
-
-
-@pytest.fixture
-def page(airflow):
-    with browser_page() as page:
-        page.goto(airflow.url)
-        page.fill("input[name=username]", "admin")
-        page.fill("input[name=password]", airflow.password)
-        page.click("button[type=submit]")
-        page.wait_for_url(lambda url: "/auth/" not in url)
-        yield page
 
 
 @pytest.mark.jvm

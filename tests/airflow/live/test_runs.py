@@ -28,12 +28,12 @@ def test_a_scheduled_run_and_a_backfill_write_the_right_days(client, succeed, st
     wait_for("the sensor to give up its slot", lambda: client.task_states(scheduled)["raw.wait"] == "up_for_reschedule")
     for day in (yesterday, *(date(2026, 3, day) for day in range(6, 11))):
         deliver(day)
-    assert succeed(scheduled)["run_type"] == "scheduled"
 
     # The clocks change on 8 March.
     client.call("POST", "backfills", dag_id="visits", from_date="2026-03-07T00:00Z", to_date="2026-03-09T00:00Z")
     backfilled = [succeed(run) for run in client.runs("visits") if run["run_type"] == "backfill"]
     assert len(backfilled) == 3
+    assert succeed(scheduled)["run_type"] == "scheduled"
     days = ["2026-03-07", "2026-03-08", "2026-03-09", str(yesterday)]
     assert sql("select delivered, _batch::varchar, text from stored('visits') order by 1") == [
         (day, day, "{{ ds }}") for day in days
@@ -52,6 +52,13 @@ def test_what_cannot_succeed_fails_at_once_with_its_cause(client):
         assert (states[task_id], client.task(run, task_id)["try_number"]) == ("failed", 1)
         assert cause in client.failure(run, task_id).splitlines()[0]
     assert (states["never_comes.wait"], states["nothing_yet.audit"]) == ("success", "skipped")
+
+
+def test_a_delivery_that_is_long_overdue_fails_at_once(client):
+    run = client.trigger("overdue", date="2026-02-03")
+    assert client.finish(run)["raw.wait"] == "failed"
+    assert client.task(run, "raw.wait")["try_number"] == 1
+    assert "The wait for 2026-02-03 ended at 2026-02-04 06:00:00 UTC. Source raw" in client.failure(run, "raw.wait")
 
 
 def test_a_misspelled_param_fails_at_once(client):

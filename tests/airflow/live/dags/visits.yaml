@@ -8,7 +8,7 @@ sources:
     path: ${LAYOUTFLOW_DATA}/visits/{date}.csv
     format: csv
     columns: {delivered: string}
-    wait: 100s    # the longest wait that still looks every ten seconds
+    wait: 26h    # yesterday's delivery is awaited at any time of day
 tables:
   visits:
     input: raw

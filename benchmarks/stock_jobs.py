@@ -57,6 +57,11 @@ def clean(source: dict[str, Any], out: str, is_small: bool = True) -> None:
     (rows.coalesce(1) if is_small else rows).write.parquet(out)
 
 
+def all_days(folder: str, out: str) -> None:
+    day = F.to_date(F.substring_index(F.col("_metadata.file_name"), ".", 1))
+    spark.read.parquet(folder).withColumn("_batch", day).coalesce(1).write.parquet(out)
+
+
 def user_totals(source: dict[str, Any], out: str) -> None:
     read(source).groupBy("user_id").agg(F.count("*").alias("hits"), F.sum("bytes").alias("bytes")).write.parquet(out)
 

@@ -18,11 +18,11 @@ from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.footer import row_count_of
 from layoutflow.layout.parquet.row_groups import open_in_microseconds, read_row_group
-from layoutflow.layout.planner import pack
+from layoutflow.layout.planner import pack, pack_in_order
 from layoutflow.sizes import MIB
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.read.sources import REJECT_SCHEMA, ReadTask, Tally
-from layoutflow_spark.read.sources.splitting import MAX_TASK_BYTES, OPENING_COST_BYTES
+from layoutflow_spark.read.sources.splitting import MAX_TASK_BYTES, MIN_TASK_BYTES, OPENING_COST_BYTES
 
 FILES_IN_FLIGHT = 16
 EXAMPLE_COUNT = 3
@@ -129,6 +129,23 @@ class SourceScan:
     def _stamped(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         others = batch.select([name for name in batch.schema.names if name != BATCH_COLUMN])
         return others.append_column(BATCH_COLUMN, constant(self.day, self.day_type, len(batch)))
+
+
+@dataclass(frozen=True)
+class SourceScans:
+    """Several small deliveries in one task, since a task costs more than reading one."""
+
+    scans: Sequence[SourceScan]
+
+    @classmethod
+    def packed(cls, scans: Sequence[SourceScan], parallelism: int) -> list["SourceScans"]:
+        """The scans keep their order. Those that fill a task already stay alone."""
+        costs = [scan.task.byte_count + OPENING_COST_BYTES * len(scan.task.splits) for scan in scans]
+        budget = min(max(sum(costs) / (4 * parallelism), MIN_TASK_BYTES / 2), MAX_TASK_BYTES / 2)
+        return [cls(scans[run.start : run.stop]) for run in pack_in_order(costs, budget)]
+
+    def rows(self, read_counts: ReadCounts) -> Iterator[Rows]:
+        return (rows for scan in self.scans for rows in scan.rows(read_counts))
 
 
 @dataclass(frozen=True)

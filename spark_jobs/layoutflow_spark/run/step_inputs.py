@@ -21,10 +21,10 @@ from layoutflow.plan.slices import NO_DATE
 from layoutflow.results import Finding
 from layoutflow.sizes import MIB, format_size
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.read.scans import POSITION, ReadCounts, Scan, SourceScan, TableScan
+from layoutflow_spark.read.scans import POSITION, ReadCounts, Scan, SourceScan, SourceScans, TableScan
 from layoutflow_spark.read.sources import ReadPlan, plan_read
 from layoutflow_spark.read.sources.splitting import OPENING_COST_BYTES
-from layoutflow_spark.read.staged_input import stage_scan
+from layoutflow_spark.read.staged_input import stage_scans
 from layoutflow_spark.tasks import Workers
 
 if TYPE_CHECKING:
@@ -84,7 +84,8 @@ class StepInputs:
         if isinstance(read, TableInput):
             types = {name: parse_type(read.description.columns[name]) for name in read.description.layout.partition_by}
             return TableScan(read.path, types, read.batches).over(read.files, self.workers(read).parallelism)
-        return [scan for scans in self._source_scans(read).values() for scan in scans]
+        scans = [scan for found in self._source_scans(read).values() for scan in found]
+        return SourceScans.packed(scans, self.workers(read).parallelism)
 
     def frames(self, unit: Unit | None) -> dict[str, "DataFrame"]:
         """Each input's slice for one unit; for None, all that the change reads."""
@@ -251,7 +252,9 @@ class StepInputs:
                     task_counts.append(ReadCounts(Counter({self._batch_of(read, key)[0]: plan.plain_parquet_rows})))
         scans = {key: found for key, found in self._source_scans(read).items() if key not in parsed}
         flat = [scan for found in scans.values() for scan in found]
-        staged = self.workers(read).map(partial(stage_scan, self._staging, columns), flat)
+        workers = self.workers(read)
+        tasks = workers.map(partial(stage_scans, self._staging, columns), SourceScans.packed(flat, workers.parallelism))
+        staged = [file for files in tasks for file in files]
         self.count(read, task_counts + [read_counts for _, read_counts in staged])
         paths = (path for path, _ in staged)
         return parsed | {key: _Parsed(list(islice(paths, len(found))), is_staged=True) for key, found in scans.items()}

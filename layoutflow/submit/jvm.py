@@ -60,7 +60,8 @@ def class_archive(jars: Sequence[Path]) -> Path:
 def local_java_options(jars: Sequence[Path], has_little_work: bool) -> list[str]:
     options = ["-XX:+UseParallelGC", "-XX:-UsePerfData", "-Xlog:disable"]
     if has_little_work:
-        options.append("-XX:TieredStopAtLevel=1")  # The optimizing compiler would not earn its time back.
+        # The optimizing compiler would not earn its time back. Without it the JVM keeps less room for compiled code.
+        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
     if recording := os.environ.get(ARCHIVE_VARIABLE):
         options.append(f'"-XX:ArchiveClassesAtExit={recording}"')
     elif (archive := class_archive(jars)).exists():

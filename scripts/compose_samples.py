@@ -7,7 +7,7 @@ from pathlib import Path
 
 import boto3
 
-from layoutflow.cli.sample_data import write_sample_data
+from layoutflow.cli.sample_data import write_page_views, write_sample_data
 from layoutflow.model.table import SparkSettings
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.stores.s3.store import S3
@@ -15,7 +15,8 @@ from layoutflow.submit.connections import connected
 
 
 def write_samples(folder: Path) -> None:
-    write_sample_data(folder, datetime.now(UTC).date() + timedelta(days=1), days=4)
+    for write in (write_sample_data, write_page_views):
+        write(folder, datetime.now(UTC).date() + timedelta(days=1), days=4)
 
 
 def upload_samples(uri: str) -> None:

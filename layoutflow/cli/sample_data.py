@@ -2,8 +2,8 @@
 
 import gzip
 import json
-from collections.abc import Callable, Iterable, Sequence
-from datetime import date, datetime, time, timedelta
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, date, datetime, time, timedelta
 from functools import partial
 from pathlib import Path
 from random import Random
@@ -15,14 +15,19 @@ DEPARTMENTS = {"search": 55, "shop": 25, "video": 12, "mail": 5, "maps": 2, "hel
 REGIONS = {"NA": 55, "EU": 28, "APAC": 12, "SA": 5}
 PATIENT_COUNT = 20_000
 ORDERS_PER_DAY = 1_000
+PAGES = {"/": 50, "/search": 30, "/cart": 15, "/help": 5}
+# In Europe, the clocks change on 29 March and 25 October 2026.
+DAYS_AROUND_CLOCK_CHANGES = (
+    *(date(2026, 3, 23) + timedelta(days=number) for number in range(10)),
+    *(date(2026, 10, day) for day in (24, 25, 26)),
+)
+
+Writer = Callable[[Path, Random], None]
 
 
 def write_sample_data(folder: Path, last_day: date, days: int = 7, seed: int = 0) -> None:
-    """Deliveries for `days` days up to `last_day`, and the undated inputs.
-
-    What exists is left alone, because a file written again would count as a new delivery.
-    """
-    writers: dict[str, Callable[[Path, Random], None]] = {
+    """Daily deliveries for `days` days up to `last_day`, and the undated inputs."""
+    writers: dict[str, Writer] = {
         "claims.csv": _claims,
         "patients.parquet": _patients,
         "sales.tsv.gz": _sales,
@@ -31,6 +36,20 @@ def write_sample_data(folder: Path, last_day: date, days: int = 7, seed: int = 0
     for day in (last_day - timedelta(days=back) for back in range(days)):
         writers[f"logs/{day}/events.tsv.gz"] = partial(_logs, day)
         writers[f"orders/{day}.jsonl"] = partial(_orders, day)
+    _write_missing(folder, writers, seed)
+
+
+def write_page_views(folder: Path, last_day: date, days: int = 7, seed: int = 0) -> None:
+    """A file for each hour in UTC: of `days` days up to `last_day`, and of the days around two changes of clocks."""
+    recent = (last_day - timedelta(days=back) for back in range(days))
+    hours = [
+        datetime.combine(day, time(hour), UTC) for day in (*DAYS_AROUND_CLOCK_CHANGES, *recent) for hour in range(24)
+    ]
+    _write_missing(folder, {f"views/{hour:%Y-%m-%d/%H}.csv": partial(_views, hour) for hour in hours}, seed)
+
+
+def _write_missing(folder: Path, writers: Mapping[str, Writer], seed: int) -> None:
+    """What exists is left alone, because a file written again would count as a new delivery."""
     for name, write in writers.items():
         if not (path := folder / name).exists():
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -59,6 +78,13 @@ def _logs(day: date, path: Path, random: Random) -> None:
         if random.random() < 0.005:
             rows.append(rows[-1])
     _write_rows(path, rows, "\t")
+
+
+def _views(hour: datetime, path: Path, random: Random) -> None:
+    """A few users come so often that their sessions last for hours. Most come less than once a week."""
+    moments = sorted(hour + timedelta(seconds=random.randrange(3_600)) for _ in range(random.randint(30, 60)))
+    rows = [(moment.isoformat(), _skewed(20_000, random), _weighted(PAGES, random)) for moment in moments]
+    _write_rows(path, [("ts", "user_id", "page"), *rows], ",")
 
 
 def _patients(path: Path, random: Random) -> None:

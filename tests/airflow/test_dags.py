@@ -111,7 +111,7 @@ import sys
 from airflow import plugins_manager
 from airflow.dag_processing.dagbag import DagBag
 bag = DagBag("dags")
-assert len(bag.dags) == 6 and not bag.import_errors, bag.import_errors
+assert len(bag.dags) == 7 and not bag.import_errors, bag.import_errors
 assert [plugin["name"] for plugin in plugins_manager.get_plugin_info()] == ["layoutflow"]
 assert not plugins_manager.get_import_errors()
 heavy = {"pyspark", "boto3", "deltalake", "layoutflow.stores.storage", "layoutflow_airflow.ui.routes"}

@@ -34,6 +34,9 @@ def airflow(state, public_data, timezone):
     for name in ("web_logs", "traffic_report", "orders"):
         with (state / "dags" / f"{name}.yaml").open("a") as file:
             file.write(f"timezone: {timezone}\n")
+    # Only by trigger, so that no new hour starts a run in mid-test.
+    page_views = state / "dags" / "page_views.yaml"
+    page_views.write_text(page_views.read_text().replace("schedule: hourly", "period: hour"))
     with example_airflow(state, state / "dags", {"PUBLIC_DATA": str(public_data)}) as running:
         yield running
 

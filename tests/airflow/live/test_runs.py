@@ -54,6 +54,16 @@ def test_what_cannot_succeed_fails_at_once_with_its_cause(client):
     assert (states["never_comes.wait"], states["nothing_yet.audit"]) == ("success", "skipped")
 
 
+def test_ticks_within_one_hour_each_get_a_run_for_the_last_finished_hour(client):
+    client.unpause("ticks")
+    runs = wait_for("two runs", lambda: found if len(found := client.runs("ticks")) > 1 else None)[:2]
+    for run in runs:
+        client.finish(run)
+        hour = datetime.fromisoformat(run["run_after"]) - timedelta(hours=1)
+        assert f"Processing ticks for {hour:%Y-%m-%dT%H} " in str(client.log(run, "ticks.write"))
+    client.call("PATCH", "dags/ticks", is_paused=True)
+
+
 def test_a_delivery_that_is_long_overdue_fails_at_once(client):
     run = client.trigger("overdue", date="2026-02-03")
     assert client.finish(run)["raw.wait"] == "failed"

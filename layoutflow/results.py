@@ -40,6 +40,27 @@ class Finding(Stored):
         return f"{self.code}: {self.message}{worst} {self.remedy}"
 
 
+class CheckResult(Stored):
+    """How the rows of one run fared in one check."""
+
+    name: str
+    status: Literal["passed", "warned", "failed"]
+    checked: int
+    """How many rows were judged; for a check of row counts, how many batches, partitions or tables."""
+    failing: int
+    fault: str
+    """What is wrong with those that fail, as in "rows have no id"."""
+    examples: tuple[str, ...] = ()
+    """Up to three of them."""
+
+    @property
+    def summary(self) -> str:
+        return f"{self.failing:,} of {self.checked:,} {self.fault}"
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.summary}"
+
+
 class RowCounts(Stored):
     """What became of a step's rows: read = kept + filtered + deduplicated + rejected."""
 
@@ -117,6 +138,7 @@ class Outcome(Stored):
     write: WriteSummary = WriteSummary()
     query: QueryPlan | None = None
     findings: tuple[Finding, ...] = ()
+    checks: tuple[CheckResult, ...] = ()
 
 
 class RunReport(Outcome):
@@ -128,8 +150,9 @@ class RunReport(Outcome):
     """The start of the last period."""
     first_day: PeriodStart | None = None
     """The start of the first, if there are several."""
-    outcome: Literal["committed", "unchanged", "skipped", "planned"]
-    """skipped: an optional input is absent and the table does not exist yet. planned: a dry run."""
+    outcome: Literal["committed", "unchanged", "skipped", "planned", "refused"]
+    """skipped: an optional input is absent and the table does not exist yet. planned: a dry run.
+    refused: a check failed."""
     message: str
     seconds: float = 0
     waiting_count: int = 0

@@ -7,10 +7,18 @@ from typing import Self
 
 from layoutflow import errors
 from layoutflow.model.table_ref import TableRef
-from layoutflow.results import RunReport, Stored
+from layoutflow.results import CheckResult, RunReport, Stored
 from layoutflow.stores.registry import table_storage_for
 
 UNCLAIMED_AFTER_SECONDS = 7 * 24 * 3600
+
+
+class CheckError(errors.DataError):
+    """A run's rows have failed a check."""
+
+    def __init__(self, message: str, checks: tuple[CheckResult, ...]) -> None:
+        super().__init__(message, code="check_failed")
+        self.checks = checks
 
 
 class Failure(Stored):
@@ -20,11 +28,13 @@ class Failure(Stored):
     """The name of its class in layoutflow.errors."""
     code: str
     message: str
+    checks: tuple[CheckResult, ...] = ()
 
     @classmethod
     def of(cls, error: errors.LayoutflowError, prefix: str = "") -> Self:
         kind = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)
-        return cls(kind=kind.__name__, code=error.code, message=f"{prefix}{error}")
+        checks = error.checks if isinstance(error, CheckError) else ()
+        return cls(kind=kind.__name__, code=error.code, message=f"{prefix}{error}", checks=checks)
 
     @property
     def error(self) -> errors.LayoutflowError:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from layoutflow.model.periods import label
-from layoutflow.results import AuditResult, Finding, RowCounts, RunReport
+from layoutflow.results import AuditResult, CheckResult, Finding, RowCounts, RunReport
 from layoutflow.sizes import format_size
 
 
@@ -35,6 +35,10 @@ def report_line(report: RunReport) -> str:
         parts.append(f"skipped {skipped_text(rows)}")
     if rows.inputs:
         parts.append(f"inputs: {inputs_text(rows)}")
+    if report.checks:
+        parts.append(
+            f"{sum(check.status == 'passed' for check in report.checks)} of {len(report.checks)} checks passed"
+        )
     if report.outcome == "planned":
         parts.append(
             f"about {write.planned_files:,} file(s), "
@@ -70,11 +74,19 @@ def summary_lines(result: AuditResult) -> list[str]:
         f"Audit of {result.path}: {'passed' if result.passed else 'FAILED'}",
         *table,
         *finding_lines(result.findings),
+        *check_lines(result.run.checks if result.run else ()),
     ]
 
 
 def finding_lines(findings: Iterable[Finding]) -> list[str]:
     return [f"{'FAIL' if found.blocking else 'warn'} {found}" for found in findings]
+
+
+def check_lines(checks: Iterable[CheckResult]) -> list[str]:
+    words = {"passed": "pass", "warned": "warn", "failed": "FAIL"}
+    return [
+        line for check in checks for line in (f"{words[check.status]} {check}", *(f"  {row}" for row in check.examples))
+    ]
 
 
 def failure_message(result: AuditResult) -> str:

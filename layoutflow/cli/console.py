@@ -8,7 +8,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskProgressColumn
 from rich.table import Table
 from rich.text import Text
 
-from layoutflow.audit.text import finding_lines, report_line
+from layoutflow.audit.text import check_lines, finding_lines, report_line
 from layoutflow.errors import LayoutflowError
 from layoutflow.model.periods import label
 from layoutflow.results import AuditResult, RunReport
@@ -75,6 +75,8 @@ def showing_progress(with_bar: bool = False) -> Iterator[Callable[[Event], None]
 
 def print_report(report: RunReport) -> None:
     console.print(report_line(report))
+    for line in check_lines(check for check in report.checks if report.outcome == "planned" or check.failing):
+        console.print(f"  {line}")
     if report.outcome == "planned":
         for folder, file_count, byte_count in report.write.largest:
             console.print(

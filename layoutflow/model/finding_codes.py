@@ -11,4 +11,5 @@ CODES = {
     **dict.fromkeys(("unsplittable_input", "join_shuffles", "rejected_rows", "lost_batches", "waiting"), False),
     "returned_files": True,
     "reused_names": False,
+    "check_warned": False,
 }

@@ -52,6 +52,7 @@ def graph_problems(
         if twins := [other for other in known if other != name and other.lower() == name.lower()]:
             yield where, f"This differs from {twins[0]!r} only in case, which Spark ignores. Rename one."
         yield from _under((*where, "layout"), table.layout.problems())
+        yield from _under((*where, "checks"), table.checks.problems())
         for check in (_transform_problems, _format_problems, _incremental_problems):
             yield from _under(where, check(table))
         yield from _under(where, _expression_problems(table, params))
@@ -174,7 +175,7 @@ def _incremental_problems(table: Table) -> Problems:
 
 
 def _expression_problems(table: Table, params: Collection[str] | None) -> Problems:
-    for where, text in table.expressions.items():
+    for where, text in (table.expressions | table.checks.expressions).items():
         if name := variable_in(text):
             advice = f"Declare params: {{{name.lower()}: '${{{name}}}'}}, and write :{name.lower()} with no quotes."
             yield where, f"${{{name}}} is not expanded in an expression. {advice}"
@@ -182,7 +183,7 @@ def _expression_problems(table: Table, params: Collection[str] | None) -> Proble
             if name not in (known := (*TIME_PARAMETERS, *(params or ()))):
                 yield where, f":{name} is not declared under params. {nearest(name, known)}"
         may_stamp = where[-1] not in ("where", "delete_when")
-        if table.write_mode != "replace" and (call := clock_in(text, but_stamps=may_stamp)):
+        if table.write_mode != "replace" and where[0] != "checks" and (call := clock_in(text, but_stamps=may_stamp)):
             yield (
                 where,
                 f"With {table.mode}, {call} would make the rows depend on when they were computed. "

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, WithJsonSchema
 
 from layoutflow.model.base import Duration, FunctionName, Location, Names, Settings, Size, StepName, Text, one_or_many
+from layoutflow.model.checks import Checks
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.slices import Inputs, Window
 from layoutflow.model.transforms import Aggregate, Clean, Join
@@ -85,6 +86,9 @@ class Table(Settings):
         Field(default=0, ge=0)
     )
     """Rows that a batch may lose to the rejects table: a count, or a share such as 1%."""
+    checks: Checks = Field(default_factory=Checks)
+    allow_empty: bool = False
+    """Let an empty delivery empty a replace table, and a join filter out a whole batch."""
     audit: AuditLimits = Field(default_factory=AuditLimits)
     spark: SparkSettings = Field(default_factory=SparkSettings)
 
@@ -125,7 +129,7 @@ class Table(Settings):
 
     @property
     def expressions(self) -> dict[Location, str]:
-        """All of the table's Spark SQL text, by its place in the file."""
+        """The Spark SQL text that makes the table's rows, by its place in the file."""
         found: dict[Location, str] = {}
         self.with_expressions(found.setdefault)
         return found

@@ -74,6 +74,17 @@ class Change:
     """Each input's changed partitions, while it still takes Spark to tell which of this table's they reach."""
     is_forecast: bool = False
     """Whether this is a dry run, against a scratch table."""
+    forecast_of: Snapshot | None = None
+    """In a dry run, the real table. None if an input is a scratch table, which has only the rows of this run."""
+
+    @property
+    def stored(self) -> Snapshot:
+        """The table that the new rows are compared with."""
+        return self.forecast_of or self.target
+
+    @property
+    def reads_forecast(self) -> bool:
+        return self.is_forecast and self.forecast_of is None
 
     @property
     def rebuild(self) -> bool:

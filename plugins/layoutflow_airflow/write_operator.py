@@ -15,6 +15,7 @@ from layoutflow_airflow.private_spark_provider import SubmissionOperator
 from layoutflow_airflow.run_periods import periods_text
 from layoutflow_airflow.task_scope import find_connection, task_scope
 from layoutflow_airflow.trigger_form import run_request
+from layoutflow_airflow.ui import RESULT_KEY
 
 if TYPE_CHECKING:
     from layoutflow.submit.events import Event
@@ -54,6 +55,7 @@ class LayoutWriteOperator(SubmissionOperator):
 
     def _submit(self, job: Job, plans: "Plans", connection: Connection | None, context: Context) -> RunReport | None:
         from layoutflow.audit.receipts import Receipt, take_receipt
+        from layoutflow.audit.refusal import audit_refusal
         from layoutflow.submit.events import JobMonitor
         from layoutflow.submit.submission import prepare_submission
 
@@ -75,6 +77,10 @@ class LayoutWriteOperator(SubmissionOperator):
         self.log.info("::group::Spark's last output")
         self.log.info("%s", "\n".join(monitor.output))
         self.log.info("::endgroup::")
+        if monitor.failure and monitor.failure.checks:
+            with suppress(LayoutflowError, OSError):  # The failed check is the error to report.
+                result = audit_refusal(self.pipeline, self.step, job.token, job.periods, monitor.failure.checks)
+                context["ti"].xcom_push(RESULT_KEY, result.model_dump(mode="json"))
         raise error
 
     def _log_progress(self, event: "Event") -> None:

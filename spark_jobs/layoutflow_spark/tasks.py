@@ -1,8 +1,11 @@
 """Runs functions over items, on the executors or in this process."""
 
-from collections.abc import Callable, Sequence
+import pickle
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
+
+import pyarrow as pa
 
 from layoutflow.errors import LayoutflowError
 from layoutflow.stores.credentials import using_credentials
@@ -10,6 +13,7 @@ from layoutflow.stores.registry import portable_keyring
 
 if TYPE_CHECKING:
     from pyspark import SparkContext
+    from pyspark.sql import DataFrame
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,6 +31,21 @@ class Workers:
             return [function(item) for item in items]
         answers = self.context.parallelize(items, len(items)).map(as_task(function, self.context)).collect()
         return [result_of(answer) for answer in answers]
+
+
+def map_frame(
+    function: Callable[[Iterable[pa.RecordBatch]], Result], frame: "DataFrame"
+) -> tuple["DataFrame", list[Result]]:
+    """Calls `function` with the rows of each of a query's tasks. Returns the frame that ran, and the results."""
+    names = frame.columns
+    answer = as_task(function, frame.sparkSession.sparkContext)
+
+    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        yield pa.record_batch({"answer": [pickle.dumps(answer(batch.rename_columns(names) for batch in batches))]})
+
+    # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
+    results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "answer binary")
+    return results, [result_of(pickle.loads(row[0])) for row in results.collect()]
 
 
 def as_task(function: Callable[[Item], Result], context: "SparkContext") -> Callable[[Item], Result | LayoutflowError]:

@@ -190,3 +190,25 @@ def test_the_audit_of_a_write_that_was_only_marked_green_fails(make_pipeline, to
     with pytest.raises(AirflowFailException, match="no_commit"):
         build_dag(make_pipeline()).get_task("copy.audit").execute({"ti": task_instance})
     assert pushed["audit_result"]["passed"] is False
+
+
+def test_a_failed_check_is_not_retried_and_shows_on_the_layout_tab(
+    write_task, make_pipeline, make_run, tmp_path, monkeypatch
+):
+    from layoutflow_airflow.ui import routes
+
+    write_task(DRIVER)
+    dag, pushed = build_dag(make_pipeline(tables={"copy": {"input": "raw", "checks": {"unique": "id"}}})), []
+    task_instance = SimpleNamespace(map_index=-1, xcom_push=lambda _, value: pushed.append(value))
+    context = {"dag": dag, "dag_run": make_run(), "ti": task_instance, "outlet_events": defaultdict(SimpleNamespace)}
+    written = dag.get_task("copy.write").execute(context)
+    task_instance.xcom_pull = lambda task_ids: written
+    dag.get_task("copy.audit").execute(context)
+    (tmp_path / "raw.csv").write_text("id\n7\n7\n")
+    with pytest.raises(AirflowFailException, match="check_failed"):
+        dag.get_task("copy.write").execute(context)
+    stored = {("copy.write", -1): pushed[1:], ("copy.audit", -1): pushed[:1]}
+    monkeypatch.setattr(routes, "xcom_history", lambda *_: stored)
+    page = routes.layout_page("example").body.decode()
+    assert page.count("<section id=") == 1 and '"badge failed"' in page
+    assert "unique</code> failed: 2 of 2 rows" in page and "id=7 (2 rows)" in page

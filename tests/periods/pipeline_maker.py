@@ -113,7 +113,13 @@ def joined(made):
         made.append(query, input=[read, right], sql=f"SELECT {columns} FROM {read} {how} JOIN {right} ON k = code")
     else:
         join = {"table": right, "keys": {"k": "code"}, "how": how, "prefix": "r_"}
-        made.add(query.replace(columns, "id, k, day, v, rate AS r_rate"), input=read, mode="append", join=join)
+        made.add(
+            query.replace(columns, "id, k, day, v, rate AS r_rate"),
+            input=read,
+            mode="append",
+            join=join,
+            allow_empty=True,
+        )
 
 
 def merged(made):
@@ -183,7 +189,7 @@ def replaced(made):
 def latest(made):
     read = made.rows_source(made.chance.choice("ab"))
     query = f"SELECT id, k, day, v FROM {read} WHERE _batch = (SELECT max(_batch) FROM periods)"
-    made.add(query, input=read, mode="replace")
+    made.add(query, input=read, mode="replace", allow_empty=True)
 
 
 FIRST = {taken: 4, cleaned: 1, united: 2}

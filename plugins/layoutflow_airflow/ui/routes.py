@@ -1,5 +1,6 @@
 """Serves the page from the audit results in Airflow's database. Nothing here opens a table."""
 
+import re
 from contextlib import suppress
 
 from fastapi import Depends, FastAPI
@@ -26,7 +27,7 @@ def layout_page(dag_id: str, task_id: str | None = None, run_id: str | None = No
 
 
 def _audit_history(dag_id: str, only_task: str | None, last_run: str | None) -> dict[str, list[AuditResult]]:
-    tables = {}
+    tables: dict[str, list[AuditResult]] = {}
     for (task_id, map_index), values in xcom_history(dag_id, RESULT_KEY, RUNS_SHOWN, only_task, last_run).items():
         history: list[AuditResult] = []
         for value in values:
@@ -34,5 +35,7 @@ def _audit_history(dag_id: str, only_task: str | None, last_run: str | None) -> 
             with suppress(ValidationError):
                 history.insert(0, AuditResult.model_validate(value))
         if history:
-            tables[task_id.removesuffix(".audit") + (f" [{map_index}]" if map_index >= 0 else "")] = history
+            # A write task has a result only if its rows failed a check.
+            name = re.sub(r"\.(audit|write)$", "", task_id) + (f" [{map_index}]" if map_index >= 0 else "")
+            tables[name] = sorted([*tables.get(name, ()), *history], key=lambda result: result.audited_at)[-RUNS_SHOWN:]
     return tables

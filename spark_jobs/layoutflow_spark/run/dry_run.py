@@ -27,6 +27,7 @@ class DryRun:
         change = plan_change(pipeline, step, request, real_inputs | own if reads_scratch else real_inputs)
         self._moved |= own
         table = change.table.model_copy(update={"format": PLAIN_FORMAT})
+        change = replace(change, forecast_of=None if reads_scratch else change.target)
         return replace(change, table=table, target=open_table(own[ref]), replaces_all=True, is_forecast=True)
 
     @staticmethod

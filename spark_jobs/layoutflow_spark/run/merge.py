@@ -32,10 +32,12 @@ def merge(engine: Engine, change: Change, staging: Staging) -> Outcome:
             version, summary = _write_all(engine, change, staging, rows)
         else:
             require_unchanged_inputs(change)
-            record = change_record(change, staging, columns, {}, rows.side_files)
+            record = change_record(change, staging, columns, rows.rows_by_batch, rows.side_files)
             version = spark_format(target).upsert(engine, change, staging, record, rows.upsert).version
             summary = WriteSummary.between(*(_in_scope(change, table) for table in (target, open_table(target.ref))))
-    return Outcome(version=version, rows=rows.counts, write=summary, findings=tuple(inputs.findings))
+    return Outcome(
+        version=version, rows=rows.counts, write=summary, findings=tuple(inputs.findings), checks=rows.checks
+    )
 
 
 def _in_scope(change: Change, table: Snapshot) -> list[DataFile]:
@@ -55,5 +57,5 @@ def _write_all(engine: Engine, change: Change, staging: Staging, rows: MergeRows
     exchange.add_frame(frame)
     write = LayoutWrite(engine, exchange)
     staged, replacement = write.write(), plan_replacement(change, exchange.totals.folders, columns)
-    state = publish(engine, change, staging, columns, staged, replacement, {}, rows.side_files)
+    state = publish(engine, change, staging, columns, staged, replacement, rows.rows_by_batch, rows.side_files)
     return state.version, write.summary(staged).in_place_of(replacement.removed)

@@ -1,6 +1,7 @@
 """The rows that a merge brings: one for each key, without those that it must reject."""
 
 import uuid
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,14 +19,19 @@ from layoutflow.model.column_types import parse_type
 from layoutflow.model.expressions import constant
 from layoutflow.model.periods import key_of
 from layoutflow.plan.change import Change
-from layoutflow.results import RowCounts
+from layoutflow.results import CheckResult, RowCounts
 from layoutflow.stores.registry import for_spark
+from layoutflow_spark.checks.for_table import check_spec
+from layoutflow_spark.checks.of_frame import observe_frame
+from layoutflow_spark.checks.spec import Observed
+from layoutflow_spark.checks.verdict import judge
 from layoutflow_spark.formats.interface import DELETED, OUTDATED, Upsert
 from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
-from layoutflow_spark.run.new_rows import checked_row_counts
+from layoutflow_spark.run.new_rows import COLLECTED_ROWS, checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
+from layoutflow_spark.run.thin_input import require_rows
 from layoutflow_spark.sql_text import column, in_scope, resolve_columns
 from layoutflow_spark.transforms.chain import bound_by_batch, columns_of, transformed
 from layoutflow_spark.transforms.clean import keep_latest
@@ -43,6 +49,9 @@ class MergeRows:
     counts: RowCounts
     side_files: list[tuple[str, str]]
     """The rejects and delete markers that its batches have from now on, each with its batch."""
+    rows_by_batch: Mapping[str, int]
+    """Each batch's changes, deletes included."""
+    checks: tuple[CheckResult, ...]
 
 
 @contextmanager
@@ -81,7 +90,11 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     ).persist()
     try:
         good = frame.where(F.col(_REASON).isNull()).drop(_REASON)
-        side_files, represented = _stage_side_files(inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN])
+        side_files, represented, rows_by_batch = _stage_side_files(
+            inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN]
+        )
+        require_rows(inputs, rows_by_batch)
+        checks = _checked(inputs, staging, good, columns, rows_by_batch)
         order = [*latest_by, BATCH_COLUMN]
         position = [POSITION] if POSITION in good.columns else []
         latest = keep_latest(good, keys, order + position, _TIED).persist()
@@ -94,11 +107,22 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
         markers = _stored_markers(change)
         latest = _with_outdated(latest, [path for _, path in markers], change, columns, keys, order)
         side_files += [(key, path) for key, path in markers if key in change.batches]
-        yield MergeRows(
-            Upsert(latest, columns, keys, order), checked_row_counts(inputs, represented, kept, kept), side_files
-        )
+        counts = checked_row_counts(inputs, represented, kept, kept)
+        yield MergeRows(Upsert(latest, columns, keys, order), counts, side_files, rows_by_batch, checks)
     finally:
         inputs.engine.spark.catalog.clearCache()
+
+
+def _checked(
+    inputs: StepInputs, staging: Staging, good: DataFrame, columns: Mapping[str, str], rows_by_batch: Counter[str]
+) -> tuple[CheckResult, ...]:
+    """Judges all of each batch's changes, since which of them are the latest depends on the run's other batches."""
+    engine, change = inputs.engine, inputs.change
+    if not (spec := check_spec(change, columns, staging.path)):
+        return ()
+    is_small = engine.is_local and rows_by_batch.total() <= COLLECTED_ROWS
+    observed = Observed.of(observe_frame(spec, good.where(~F.col(DELETED)), is_small))
+    return judge(engine, change, spec, observed, {(key,): count for key, count in rows_by_batch.items()})
 
 
 def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
@@ -119,11 +143,17 @@ def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
 
 def _stage_side_files(
     inputs: StepInputs, staging: Staging, frame: DataFrame, columns: Mapping[str, str], marker_columns: list[str]
-) -> tuple[list[tuple[str, str]], int]:
-    """Stages rejected rows and delete markers. Returns them, and how many input rows the good ones stand for."""
+) -> tuple[list[tuple[str, str]], int, Counter[str]]:
+    """Stages rejected rows and delete markers.
+
+    Returns them, how many input rows the good ones stand for, and how many good ones each batch has.
+    """
     change, read_counts = inputs.change, inputs.read_counts
     is_rejected = F.col(_REASON).isNotNull()
-    groups = frame.groupBy(BATCH_COLUMN, is_rejected, DELETED).agg(F.sum(READ_WEIGHT)).collect()
+    counted = frame.groupBy(BATCH_COLUMN, is_rejected, DELETED).agg(F.sum(READ_WEIGHT), F.count("*")).collect()
+    groups, rows_by_batch = [row[:4] for row in counted], Counter[str]()
+    for day, is_bad, _, _, count in counted:
+        rows_by_batch.update({} if is_bad else {key_of(day): count})
     rejected = frame.where(is_rejected).select(
         F.lit(change.main.name).alias("file"),
         F.to_json(F.struct(*map(column, columns))).alias("raw"),
@@ -147,7 +177,8 @@ def _stage_side_files(
         (key_of(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging)}")
         for day in deleting
     ]
-    return side_files + reject_files(change, read_counts), sum(weight for _, is_bad, _, weight in groups if not is_bad)
+    represented = sum(weight for _, is_bad, _, weight in groups if not is_bad)
+    return side_files + reject_files(change, read_counts), represented, rows_by_batch
 
 
 def _stage(frame: DataFrame, staging: Staging) -> str:

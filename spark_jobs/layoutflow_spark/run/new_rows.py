@@ -7,6 +7,7 @@ from typing import NamedTuple
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
+from layoutflow_spark.checks.for_table import with_checks
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.write.bucketed import can_hash
 from layoutflow_spark.write.exchange.interface import Exchange
@@ -58,14 +59,14 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
     """Reads and transforms a change's rows. Without a transform, they need not enter the JVM."""
     change, main = inputs.change, inputs.change.main
     if isinstance(main, FileInput) and len(change.slicing.spread) <= 1 and not inputs.columns(main):
-        if not (stored := change.target.state.description):
+        if not (stored := change.stored.state.description):
             raise change.nothing(f"{main.name} is empty, and declares no columns")
         return NewRows(stored.columns, exchange_for(inputs.engine, change_spec(change, stored.columns, staging)))
     is_scanned = isinstance(main, FileInput) or (isinstance(main, TableInput) and main.snapshot.is_read_by_file)
     if is_scanned and not (change.table.has_transform or change.table.layout.distribute):
         assert not isinstance(main, SnapshotInput)
         columns = table_columns(change, inputs.columns(main), drops_batch=not change.stamps_batches)
-        spec = change_spec(change, columns, staging)
+        spec = with_checks(change_spec(change, columns, staging), change, columns)
         if all(can_hash(spec.schema.field(name).type) for name in spec.bucket_by):
             exchange = exchange_for(inputs.engine, spec)
             exchange.add_scans(inputs.scans(main), inputs.workers(main))
@@ -83,7 +84,7 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     first = next(frames)
     produced = columns_of(first)
     columns = table_columns(change, produced)
-    exchange = exchange_for(inputs.engine, change_spec(change, columns, staging))
+    exchange = exchange_for(inputs.engine, with_checks(change_spec(change, columns, staging), change, columns))
     is_small = inputs.engine.is_small(sum(read.byte_count for read in change.inputs.values()))
     for number, frame in enumerate(chain([first], frames)):
         if frame is not first and columns_of(frame) != produced:

@@ -48,6 +48,7 @@ class StepInputs:
         self.read_counts = ReadCounts()
         """The rows read and rejected of the inputs that bring rows, and the rows rejected of the others."""
         self.rows_by_input: dict[str, int] = {}
+        self.rejected_by_input: dict[str, int] = {}
         self.findings: list[Finding] = []
         self._plans: dict[str, dict[str, ReadPlan]] = {}
         self._parsed: dict[str, dict[str, _Parsed]] = {}
@@ -106,6 +107,7 @@ class StepInputs:
         for delivery, tally in total.tallies.items():
             tally.require_declared_shape(delivery)
         self.rows_by_input[read.name] = total.read.total()
+        self.rejected_by_input[read.name] = total.rejected.total()
         if read.name not in self._bringing_rows:
             total.read = total.rejected
         self.read_counts.add(total)

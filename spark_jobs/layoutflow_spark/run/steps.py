@@ -16,6 +16,7 @@ from layoutflow.plan.step import Plan, plan_step
 from layoutflow.results import Outcome, RunReport
 from layoutflow.sizes import MIB
 from layoutflow.submit.job import Job, is_sql_setting
+from layoutflow_spark.checks.verdict import warnings_of
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.compact import compact
 from layoutflow_spark.run.dry_run import DryRun
@@ -53,7 +54,7 @@ def run_step(
         )
     except NothingToDo as nothing:
         return nothing.report(job.token, step, request.periods)
-    findings = outcome.findings
+    findings = (*outcome.findings, *warnings_of(outcome.checks))
     if rejected := outcome.rows.rejected:
         remedy = f"See them in {job.pipeline.table_ref(step).rejects_folder}."
         findings += (finding("rejected_rows", f"{rejected:,} row(s) were rejected.", rejected, 0, remedy),)

@@ -1,17 +1,23 @@
 """Writes one change: input, transform, layout, check, commit."""
 
+from collections.abc import Collection, Mapping
+
 from layoutflow.errors import DataError, PipelineError
 from layoutflow.formats.staging import Staging
 from layoutflow.plan.change import Change
 from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.replacement import Replacement, plan_replacement
-from layoutflow.results import Outcome
+from layoutflow.results import CheckResult, Outcome
+from layoutflow_spark.checks.for_table import check_spec
+from layoutflow_spark.checks.spec import Observed
+from layoutflow_spark.checks.verdict import judge
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import TableScan
 from layoutflow_spark.run.new_rows import checked_row_counts, new_rows
 from layoutflow_spark.run.publish import audit_findings, check_before_publishing, publish, reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.write.exchange.interface import Exchange
+from layoutflow_spark.run.thin_input import require_rows
+from layoutflow_spark.write.exchange.interface import Exchange, Totals
 from layoutflow_spark.write.layout_write import LayoutWrite
 from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT
 
@@ -28,13 +34,15 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
         )
     replacement = plan_replacement(change, new.folders, columns)
     _require_own_partitions(change, new.folders, staging)
+    require_rows(inputs, _filled(change, new))
+    checks = _checked(engine, change, staging, columns, new)
     _add_rewritten_rows(engine, change, replacement, exchange)
     write = LayoutWrite(engine, exchange)
     rows = rows.model_copy(update={"carried": exchange.totals.row_count - new.row_count})
     if change.is_forecast:
         inputs.findings += audit_findings(change, columns, write.forecast())
     if plans_only:
-        return Outcome(rows=rows, write=write.summary(), query=query, findings=tuple(inputs.findings))
+        return Outcome(rows=rows, write=write.summary(), query=query, findings=tuple(inputs.findings), checks=checks)
     staged = write.write()
     if not change.is_forecast:
         check_before_publishing(change, columns, staged, replacement)
@@ -49,7 +57,32 @@ def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bo
         reject_files(change, inputs.read_counts),
     )
     summary = write.summary(staged).in_place_of(replacement.removed)
-    return Outcome(version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings))
+    return Outcome(
+        version=state.version, rows=rows, write=summary, query=query, findings=tuple(inputs.findings), checks=checks
+    )
+
+
+def _filled(change: Change, new: Totals) -> Collection[str | None]:
+    """The batches, dates or folders that get rows. The one row of an aggregate over no rows does not count."""
+    if not new.weights[KEPT_WEIGHT]:
+        return ()
+    if change.date_column:
+        return {change.partition_of(folder)[0] for folder in new.folders}
+    return new.rows_by_batch.keys() or new.folders
+
+
+def _checked(
+    engine: Engine, change: Change, staging: Staging, columns: Mapping[str, str], new: Totals
+) -> tuple[CheckResult, ...]:
+    if not (spec := check_spec(change, columns, staging.path)):
+        return ()
+    if change.table.merge:  # A dry run, whose forecast knows neither deletes nor rejected keys.
+        from layoutflow_spark.run.merge_rows import merge_rows  # It imports pyspark.
+
+        with merge_rows(StepInputs(engine, change, staging.path), staging) as rows:
+            return rows.checks
+    observed = Observed.of(new.observed)
+    return judge(engine, change, spec, observed, observed.rows)
 
 
 def _add_rewritten_rows(engine: Engine, change: Change, replacement: Replacement, exchange: Exchange) -> None:

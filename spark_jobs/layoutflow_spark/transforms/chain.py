@@ -52,9 +52,8 @@ def bound_by_batch(change: Change, expression: str) -> str:
 def _goes_unit_by_unit(change: Change) -> bool:
     """So that the result is the same however many batches or dates a run takes."""
     table, units = change.table, change.units
-    return bool(units) and bool(
-        table.sql or table.python or change.uses_time or change.date_column or len(units[0].parts) > 1
-    )
+    mixes_batches = table.sql or table.python or (table.merge and table.clean and table.clean.dedupe)
+    return bool(units) and bool(mixes_batches or change.uses_time or change.date_column or len(units[0].parts) > 1)
 
 
 def _of_unit(

@@ -14,7 +14,11 @@ _BASE = 0x01000193
 
 def checksum(batch: pa.RecordBatch) -> int:
     """Returns the checksum of a batch. Those of several batches add up, modulo 2**64, to that of all their rows."""
-    return int(_combined(batch.columns, len(batch)).sum(dtype=np.uint64))
+    return int(row_hashes(batch).sum(dtype=np.uint64))
+
+
+def row_hashes(batch: pa.RecordBatch) -> Hashes:
+    return _combined(batch.columns, len(batch))
 
 
 def _combined(columns: list[pa.Array], length: int) -> Hashes:

@@ -37,7 +37,11 @@ def split_partitions(
     if slots is None:
         require_few_partitions(int(codes.max()) + 1, spec)
     for _, first, rows in split_by_code(batch.select(spec.file_schema.names), codes):
-        name = partition_folder(spec.partition_by, [_value(key, first) for key in keys]) if folder is None else folder
+        name = (
+            partition_folder(spec.partition_by, [partition_value(key, first) for key in keys])
+            if folder is None
+            else folder
+        )
         yield name, None if slots is None else int(slots[first]), rows
 
 
@@ -51,7 +55,7 @@ def require_few_partitions(count: int, spec: WriteSpec) -> None:
         )
 
 
-def _value(column: pa.Array, row: int) -> object:
+def partition_value(column: pa.Array, row: int) -> object:
     try:
         return column[row].as_py()
     except (OverflowError, ValueError):

@@ -1,8 +1,9 @@
 """What the write tasks need to know, in plain types that executors can load."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,7 +11,7 @@ import pyarrow.parquet as pq
 from layoutflow.layout.parquet.footer import FooterTemplate
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.layout.planner import FileTarget
-from layoutflow_spark.read.scans import POSITION
+from layoutflow_spark.read.scans import POSITION, Rows
 
 SLOT_COLUMN = "_layoutflow_slot"
 """Set by Spark where it has placed the rows already: the bucket, or the task under `distribute`."""
@@ -61,6 +62,8 @@ class WriteSpec:
     tracks_batches: bool = False
     file_statistics: Callable[[pq.FileMetaData, pa.Schema], str] | None = None
     """Turns a new file's footer into what the table's format records of it."""
+    observer: Callable[[Iterable[Rows], list[Any]], Iterable[Rows]] | None = None
+    """Each task's rows pass through it, and it adds what it has seen to the list, which is `Totals.observed`."""
     has_checksum: bool = False
     columns_with_nan: frozenset[str] = frozenset()
 

@@ -40,7 +40,7 @@ def grouped(spec: WriteSpec, source: Iterable[Rows], totals: Totals) -> Iterator
         require_few_partitions(len(totals.folders), spec)
 
     buffered_bytes = 0
-    for batch, folder in source:
+    for batch, folder in spec.observer(source, totals.observed) if spec.observer else source:
         if not len(batch):
             continue
         names = batch.schema.names

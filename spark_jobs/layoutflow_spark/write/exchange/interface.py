@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pyarrow as pa
 
@@ -39,6 +39,7 @@ class Totals:
     """The checksum of each folder's rows, if the spec asks for them."""
     columns_with_nan: set[str] = field(default_factory=set)
     read_counts: ReadCounts = field(default_factory=ReadCounts)
+    observed: list[Any] = field(default_factory=list)
 
     @classmethod
     def of(cls, parts: Iterable["Totals"]) -> "Totals":
@@ -52,6 +53,7 @@ class Totals:
             whole.checksums.update(part.checksums)
             whole.columns_with_nan |= part.columns_with_nan
             whole.read_counts.add(part.read_counts)
+            whole.observed += part.observed
         return whole
 
 

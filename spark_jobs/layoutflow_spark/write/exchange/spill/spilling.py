@@ -1,8 +1,7 @@
 """The first pass: each task writes its rows to a spill file, and tells the driver where each group's lie."""
 
-import pickle
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -11,7 +10,7 @@ import pyarrow as pa
 
 from layoutflow.sizes import KIB
 from layoutflow_spark.read.scans import Rows, Scan
-from layoutflow_spark.tasks import as_task, result_of
+from layoutflow_spark.tasks import map_frame
 from layoutflow_spark.write.exchange.grouping import grouped
 from layoutflow_spark.write.exchange.interface import Totals
 from layoutflow_spark.write.exchange.spill.blocks import Block, SpillFile, raw_bytes
@@ -54,16 +53,4 @@ def spill_rows(spec: WriteSpec, source: Iterable[Rows], spill: Spill) -> Spill:
 
 def spill_frame(spec: WriteSpec, frame: "DataFrame") -> tuple["DataFrame", list[Spill]]:
     """Spills a query's rows on the executors. Returns the frame that ran, and each task's index."""
-    names = frame.columns
-
-    def spill(batches: Iterable[pa.RecordBatch]) -> Spill:
-        return spill_rows(spec, (Rows(batch.rename_columns(names)) for batch in batches), Spill())
-
-    answer = as_task(spill, frame.sparkSession.sparkContext)
-
-    def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        yield pa.record_batch({"spill": [pickle.dumps(answer(batches))]})
-
-    # Numbered, because mapInArrow takes a dot in a column's name for a nested field.
-    results = frame.toDF(*(f"c{number}" for number in range(len(names)))).mapInArrow(task, "spill binary")
-    return results, [result_of(pickle.loads(row[0])) for row in results.collect()]
+    return map_frame(lambda batches: spill_rows(spec, map(Rows, batches), Spill()), frame)

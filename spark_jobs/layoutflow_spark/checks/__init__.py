@@ -1,0 +1,1 @@
+"""Checks the rows that a run brings, before they are published."""

@@ -70,7 +70,7 @@ def test_deltalake_signs_with_the_connections_keys_and_not_the_environments_toke
     from deltalake import DeltaTable
 
     with using_credentials({"s3://": keys("lake", server.url)}):
-        assert not DeltaTable.is_deltatable("s3://lake/t", storage_for("s3://lake/t").deltalake_options())
+        assert not DeltaTable.is_deltatable("s3://lake/t", storage_for("s3://lake/t").object_store_options())
     assert server.seen == {("lake", "lake-id", None)}
     assert "lake-" not in subprocess.check_output(["env"], text=True), "a library could set it below Python"
 

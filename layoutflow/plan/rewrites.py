@@ -14,7 +14,7 @@ from layoutflow.layout.parquet.calendar import SPARK_VERSION_KEY
 from layoutflow.layout.parquet.footer import FooterTemplate
 from layoutflow.layout.parquet.schema_union import CannotJoinError, unrelated_files
 from layoutflow.layout.parquet.survey import Encoding, FileKind, Kinds, SortKey, template_for
-from layoutflow.layout.parquet.table_schema import fits
+from layoutflow.layout.parquet.table_schema import shared_schema
 from layoutflow.model import locations
 
 _LONGEST_PREFIX = 20
@@ -103,9 +103,7 @@ def rewrites_in_schema(table_schema: pa.Schema, surveyed: Surveyed) -> list[Rewr
     """For a table whose log has the schema. None if only the format's own compaction can rewrite the files."""
     files = [file for file, _ in surveyed]
     kinds: Kinds = {kind: file.path for file, kind in surveyed}
-    partition_columns = partition_values(files[0].folder)
-    schema = pa.schema(field for field in table_schema if field.name not in partition_columns)
-    if not all(fits(kind, schema) for kind in kinds):
+    if (schema := shared_schema(kinds, table_schema, partition_values(files[0].folder))) is None:
         return None
     # Without this key, Spark 3 cannot tell the calendar, and refuses to read old dates.
     versions = [entry for kind in kinds for entry in kind.keys if entry[0] == SPARK_VERSION_KEY and entry[1] >= b"3.1"]

@@ -40,8 +40,8 @@ class Storage:
         """Returns `path` as Spark and Hadoop spell it."""
         return path
 
-    def deltalake_options(self) -> dict[str, str]:
-        """Returns the `storage_options` with which the deltalake library reads and commits here. They may hold keys."""
+    def object_store_options(self) -> dict[str, str]:
+        """Returns the options for libraries that reach this store by Rust's object_store. They may hold keys."""
         return {}
 
     def is_store_failure(self, error: Exception) -> bool:

@@ -8,7 +8,7 @@ from layoutflow.audit.inspection import audit_table
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.stores.registry import table_storage_for
-from tests.safety.interference import FAULTS, WRITES, Interference, Pause, failing, interfering
+from tests.safety.interference import FAULTS, WRITES, Pause, Scenario, failing, interfering
 
 PIPELINE = """
 sources:
@@ -24,7 +24,7 @@ COMMITS = ("first", "correction", "rebuild")
 RIVALS = ("other_day", "retry", "newer_delivery", "audit")
 
 
-class Commit:
+class Commit(Scenario):
     """Monday's run, which each case makes on a fresh copy of the warehouse."""
 
     def __init__(self, project, warehouse, kind):
@@ -61,13 +61,6 @@ class Commit:
 
     def run(self, day=MONDAY):
         self.project.run(day, rebuild=self.kind == "rebuild")
-
-    def operations(self):
-        """Of an undisturbed run."""
-        self.start_over()
-        with interfering(self.root, Interference()) as seen:
-            self.run()
-        return seen.operations
 
     def stored(self):
         """Every row of every file, and the rejected rows, as an outside reader finds them."""

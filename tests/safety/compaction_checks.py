@@ -11,7 +11,7 @@ from layoutflow.formats.parquet.journal import Journal
 from layoutflow.stores.registry import table_storage_for
 from layoutflow.submit.job import Job
 from layoutflow_spark.run.job_run import run_job
-from tests.safety.interference import FAULTS, WRITES, Crash, Interference, Pause, failing, interfering
+from tests.safety.interference import FAULTS, WRITES, Crash, Pause, Scenario, failing, interfering
 
 BEFORE = {"p=a/part-0.parquet": 1, "p=a/part-1.parquet": 2, "p=b/part-0.parquet": 3, "p=b/part-1.parquet": 4}
 # Whether the owner first empties p=a, and the files that it then writes there.
@@ -25,7 +25,7 @@ _WRITES = {
 OWNERS = (*_WRITES, "delete_a_row", "add_a_column")
 
 
-class ForeignTable:
+class ForeignTable(Scenario):
     """Two partitions of two files, which each case makes afresh. `warehouse` is a local path or an S3 URI."""
 
     def __init__(self, project, warehouse):
@@ -86,20 +86,13 @@ class ForeignTable:
         for name, value in files.items():
             self.put(f"p=a/{name}", value)
 
-    def compact(self):
+    def run(self):
         """Without the audit, which would rightly report what the owner does under its eyes."""
         job = Job(pipeline=self.project.pipeline, steps=["tidy"], periods=[date(2026, 1, 1)])
         run_job(self.project.engine, job, lambda event: None)
 
     def recover(self):
         Journal(self.path).open()
-
-    def operations(self):
-        """Of an undisturbed run."""
-        self.start_over()
-        with interfering(self.root, Interference()) as seen:
-            self.compact()
-        return seen.operations
 
     def values(self):
         files = self.storage.walk(self.path)
@@ -121,7 +114,7 @@ def check_faults(project, warehouse, fault, meanwhile=None, every=1):
     for at, operation in points:
         table.start_over()
         with failing(warehouse, FAULTS[fault](at)):
-            table.compact()
+            table.run()
         assert set(table.values()) == set(BEFORE.values()), (at, operation)
         if meanwhile:
             table.copy_elsewhere() if meanwhile == "copy" else table.act(meanwhile)
@@ -138,9 +131,9 @@ def check_races(project, warehouse, rival, every=1):
     for at, operation in points:
         table.start_over()
         with interfering(
-            warehouse, Pause(at, table.compact if rival == "compaction" else lambda: table.act(rival))
+            warehouse, Pause(at, table.run if rival == "compaction" else lambda: table.act(rival))
         ) as pause:
-            table.compact()
+            table.run()
         assert pause.has_struck
         table.assert_whole((at, operation))
         table.assert_next_run_tidies((at, operation))
@@ -154,7 +147,7 @@ def check_races_with_recovery(project, warehouse, rival):
     for at in count():
         table.start_over()
         with failing(warehouse, Crash(killed_at)):
-            table.compact()
+            table.run()
         with interfering(warehouse, Pause(at, lambda: table.act(rival))) as pause:
             table.recover()
         table.assert_whole(pause.operations[at : at + 1])

@@ -13,7 +13,7 @@ from pyspark.sql.readwriter import DataFrameWriter
 
 from layoutflow.audit.inspection import audit_table
 from layoutflow.errors import TableError
-from tests.safety.interference import FAULTS, WRITES, Interference, Pause, failing, interfering
+from tests.safety.interference import FAULTS, WRITES, Pause, Scenario, failing, interfering
 
 SOURCE = 'sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int, part: string}}}\n'
 DELTA = "format: delta, layout: {partition_by: part}"
@@ -58,7 +58,7 @@ def good_rows(deliveries):
     return {(key, part, day) for day, rows in deliveries.items() for key, part in rows if isinstance(key, int)}
 
 
-class DeltaCommit:
+class DeltaCommit(Scenario):
     """Monday's run, which each case makes on a fresh copy of the folder. A model says what it makes of any rows."""
 
     def __init__(self, project, mode, kind):
@@ -95,12 +95,6 @@ class DeltaCommit:
 
     def run(self, rebuild=True):
         return self.project.run(MONDAY, "events", rebuild=rebuild and self.kind == "rebuild")["events"]
-
-    def operations(self):
-        self.start_over()
-        with self.watching(seen := Interference()), interfering(self.root, seen):
-            self.run()
-        return seen.operations
 
     @contextmanager
     def watching(self, interference):

@@ -2,7 +2,7 @@
 
 import errno
 import threading
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from unittest.mock import patch
 
 from layoutflow.stores.registry import table_storage_for
@@ -105,6 +105,21 @@ def interfering(warehouse, interference):
         for name in READS + WRITES:
             stack.enter_context(patch.object(kind, name, watched(name)))
         yield interference
+
+
+class Scenario:
+    """A run below `root`, which each case makes on a fresh copy. Subclasses have `start_over` and `run`."""
+
+    def watching(self, interference):
+        """Shows `interference` the operations that go past our storage."""
+        return nullcontext()
+
+    def operations(self):
+        """Of an undisturbed run."""
+        self.start_over()
+        with self.watching(seen := Interference()), interfering(self.root, seen):
+            self.run()
+        return seen.operations
 
 
 @contextmanager

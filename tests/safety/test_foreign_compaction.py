@@ -35,7 +35,7 @@ def crash(table, name, number=0):
     at = [at for at, operation in enumerate(table.operations()) if operation[0] == name][number]
     table.start_over()
     with failing(table.root, Crash(at)):
-        table.compact()
+        table.run()
 
 
 def crash_as_released(table, moved, deleted):
@@ -137,9 +137,9 @@ def test_a_record_without_fingerprints_spares_new_rows_under_an_old_name(table):
 
 
 def test_a_file_that_comes_back_fails_the_audit_and_is_not_merged_in(table):
-    table.compact()
+    table.run()
     table.put("p=a/part-2.parquet", 5)
-    table.compact()
+    table.run()
     table.put("p=a/part-0.parquet", 1)
     table.put("p=a/part-3.parquet", 6)
     with pytest.raises(AuditError):
@@ -150,7 +150,7 @@ def test_a_file_that_comes_back_fails_the_audit_and_is_not_merged_in(table):
 
 
 def test_a_name_that_comes_back_with_other_rows_is_a_warning_until_it_is_renamed(table):
-    table.compact()
+    table.run()
     table.put("p=a/part-0.parquet", 7)
     assert table.project.run()["tidy"].outcome == "unchanged"
     assert codes(table) == {"reused_names": (False, ("p=a/part-0.parquet",))}

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from layoutflow.formats.delta.fields import maps_columns
 from layoutflow.formats.delta.log import DeltaLog, commit_path, file_path
 from layoutflow.layout.hive_paths import value_text
 from layoutflow.stores.registry import storage_for
@@ -31,6 +32,8 @@ class Commit:
     """Those whose transaction number it sets."""
     changes_definition: bool
     """Whether it sets the schema, the properties or the protocol."""
+    sets_mapped_schema: bool
+    """Whether it sets a schema under column mapping."""
 
     @property
     def tag(self) -> str | None:
@@ -74,6 +77,7 @@ def read_commit(table_path: str, version: int) -> Commit | None:
         removed=of_kind("remove"),
         applications={transaction["appId"] for transaction in of_kind("txn")},
         changes_definition=bool(of_kind("metaData") or of_kind("protocol")),
+        sets_mapped_schema=any(maps_columns(action.get("configuration") or {}) for action in of_kind("metaData")),
     )
 
 

@@ -7,6 +7,11 @@ _TYPE_PARTS = ("elementType", "keyType", "valueType")
 PHYSICAL_NAME = "delta.columnMapping.physicalName"
 
 
+def maps_columns(properties: Mapping[str, str]) -> bool:
+    """Whether a table with these properties gives its fields physical names."""
+    return properties.get("delta.columnMapping.mode", "none") != "none"
+
+
 def name_pairs(fields: Collection[Mapping[str, Any]]) -> Iterator[tuple[str, str]]:
     """The name and the physical name of each field, at any depth."""
     for field in fields:

@@ -94,7 +94,7 @@ def _replay(state: TableState, version: int, log: DeltaLog, records: Mapping[str
             continue
         next_version = state.version + 1
         state = _after_foreign(state, commit, log) if commit.data_changes else state
-        if commit.changes_definition and _remaps_columns(state, commit, log):
+        if _remaps_columns(state, commit, log):
             state = _after_change_of_all(state, next_version)
         state = state.model_copy(update={"version": next_version})
     return History(state, tuple(applied))
@@ -121,6 +121,9 @@ def _after_foreign(state: TableState, commit: Commit, log: DeltaLog) -> TableSta
 
 def _remaps_columns(state: TableState, commit: Commit, log: DeltaLog) -> bool:
     """Under column mapping, a drop or a rename changes what a column holds without touching any file."""
+    # A RESTORE can undo either, back to before the mapping began.
+    if not (commit.sets_mapped_schema or (commit.is_restore and commit.changes_definition)):
+        return False
     names = state.description.columns if state.description and commit.version else {}
     try:
         return bool(names) and (

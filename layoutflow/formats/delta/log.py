@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from layoutflow.errors import DataError, TableError
-from layoutflow.formats.delta.fields import PHYSICAL_NAME, has_rule, name_pairs
+from layoutflow.formats.delta.fields import PHYSICAL_NAME, has_rule, maps_columns, name_pairs
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import NULL_VALUE, partition_folder, value_text
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
@@ -102,7 +102,7 @@ class DeltaLog:
         from deltalake.exceptions import DeltaError
 
         try:
-            return DeltaTable(self.path, version, storage_options=storage_for(self.path).deltalake_options())
+            return DeltaTable(self.path, version, storage_options=storage_for(self.path).object_store_options())
         except DeltaError as error:
             raise TableError(f"{self.path}: the Delta log cannot be read: {error}", code="damaged_table") from None
 
@@ -126,7 +126,7 @@ class DeltaLog:
 
     @property
     def has_column_mapping(self) -> bool:
-        return self.properties.get("delta.columnMapping.mode", "none") != "none"
+        return maps_columns(self.properties)
 
     @cached_property
     def has_plain_files(self) -> bool:

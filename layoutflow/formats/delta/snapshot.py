@@ -20,7 +20,7 @@ from layoutflow.formats.snapshot import BatchFiles, JavaClass, Snapshot, TableFo
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.survey import read_kinds
-from layoutflow.layout.parquet.table_schema import fits
+from layoutflow.layout.parquet.table_schema import shared_schema
 from layoutflow.model.table_ref import TableRef
 from layoutflow.sizes import GIB
 from layoutflow.stores.registry import storage_for
@@ -166,8 +166,8 @@ class DeltaSnapshot(Snapshot):
     def _fit_schema(self, files: Collection[DataFile]) -> bool:
         """Others may have rewritten our files, in a way that only Delta's reader takes rightly."""
         assert self.log
-        stored = pa.schema(field for field in self.log.schema if field.name not in self.log.partition_by)
-        return all(fits(kind, stored) for kind in {kind for _, kind in read_kinds(self.path, list(files))})
+        kinds = {kind for _, kind in read_kinds(self.path, list(files))}
+        return shared_schema(kinds, self.log.schema, self.log.partition_by) is not None
 
     def require_writable(self, columns: Mapping[str, str], partition_by: Sequence[str], rebuild: bool) -> None:
         if not (self.log and self.log.has_column_mapping):

@@ -194,7 +194,7 @@ def _write_commit(
                 Schema.from_arrow(to_schema(record.description.columns)),
                 added,
                 partition_by=list(record.description.layout.partition_by),
-                storage_options=storage_for(path).deltalake_options(),
+                storage_options=storage_for(path).object_store_options(),
                 commit_properties=properties,
             )
     except DeltaError as error:

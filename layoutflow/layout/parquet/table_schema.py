@@ -1,6 +1,6 @@
 """Compares files with the schema that a table format's log gives them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import pyarrow as pa
 
@@ -13,8 +13,16 @@ from layoutflow.model.column_types import type_name
 _ORDINARY = ("", "STRING", "DECIMAL", "DATE", "TIMESTAMP", "INT", "NULL", "LIST", "MAP", "MAP_KEY_VALUE")
 
 
-def fits(kind: FileKind, schema: pa.Schema) -> bool:
-    """Whether pyarrow reads from such a file, cast to `schema`, just what the format's own readers would."""
+def shared_schema(kinds: Iterable[FileKind], table: pa.Schema, partition_by: Collection[str]) -> pa.Schema | None:
+    """The table's columns that its files hold.
+
+    None unless pyarrow reads from each kind of file, cast to these, just what the format's own readers would.
+    """
+    schema = pa.schema(field for field in table if field.name not in partition_by)
+    return schema if all(_fits(kind, schema) for kind in kinds) else None
+
+
+def _fits(kind: FileKind, schema: pa.Schema) -> bool:
     leaves = [leaf for _, leaf in kind.head.schema.leaves()]
     has_int96 = any(leaf.physical_type == "INT96" for leaf in leaves)
     is_dated = has_int96 or any(leaf.annotation in ("DATE", "TIMESTAMP") for leaf in leaves)

@@ -48,7 +48,7 @@ class S3Storage(TableStorage):
     def for_spark(self, path: str) -> str:
         return f"s3a://{self.inner(path)}"
 
-    def deltalake_options(self) -> dict[str, str]:
+    def object_store_options(self) -> dict[str, str]:
         # With "etag", each commit is a PUT with If-None-Match, so two writers cannot both create one version.
         options = {"AWS_REGION": self._credentials.region_or_default, "aws_conditional_put": "etag"}
         if endpoint := self._credentials.endpoint:

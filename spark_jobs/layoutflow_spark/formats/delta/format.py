@@ -22,7 +22,7 @@ from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.replacement import Replacement
 from layoutflow.stores.registry import storage_for
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.formats.delta.statements import delta_errors, set_clustering, table_name
+from layoutflow_spark.formats.delta.statements import delta_errors, run_statement, set_clustering, table_name
 from layoutflow_spark.formats.delta.writer import write_staged_rows
 from layoutflow_spark.formats.interface import DELETED, OUTDATED, SparkFormat, Upsert
 from layoutflow_spark.formats.metastore import Entry
@@ -90,7 +90,8 @@ class DeltaFormat(SparkFormat):
                 writer.whenNotMatched(~is_deleted & ~F.col(f"arriving.{OUTDATED}")).insert(values_of_row).merge()
 
         if added := schema_changes(target.log, target.written_columns, upsert.columns).added:
-            self._run(engine, target, f"ALTER TABLE {name} ADD COLUMNS ({to_ddl({key: kinds[key] for key in added})})")
+            new_columns = to_ddl({key: kinds[key] for key in added})
+            run_statement(engine, target.path, f"ALTER TABLE {name} ADD COLUMNS ({new_columns})")
         return staging.commit_through(record, merge)
 
     def optimize(self, engine: Engine, snapshot: Snapshot, layout: Layout, folders: Collection[str]) -> None:
@@ -106,17 +107,13 @@ class DeltaFormat(SparkFormat):
             "spark.sql.parquet.compression.codec": layout.compression,
         }
         with engine.sql_settings(settings | _encoding_settings(snapshot, folders)):
-            self._run(engine, snapshot, statement)
+            run_statement(engine, snapshot.path, statement)
 
     def cluster(self, engine: Engine, snapshot: Snapshot, columns: Sequence[str]) -> None:
         set_clustering(engine, snapshot.path, columns)
 
     def vacuum(self, engine: Engine, snapshot: Snapshot, hours: float) -> None:
-        self._run(engine, snapshot, f"VACUUM {table_name(snapshot.path)} RETAIN {hours} HOURS")
-
-    def _run(self, engine: Engine, snapshot: Snapshot, statement: str) -> None:
-        with delta_errors(snapshot.path):
-            engine.spark.sql(statement).collect()
+        run_statement(engine, snapshot.path, f"VACUUM {table_name(snapshot.path)} RETAIN {hours} HOURS")
 
 
 def _encoding_settings(snapshot: DeltaSnapshot, folders: Collection[str]) -> dict[str, str]:

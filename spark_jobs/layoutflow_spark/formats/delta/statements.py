@@ -23,6 +23,11 @@ def table_name(path: str) -> str:
     return f"delta.{quote_name(storage_for(path).for_spark(path))}"
 
 
+def run_statement(engine: Engine, path: str, statement: str) -> None:
+    with delta_errors(path):
+        engine.spark.sql(statement).collect()
+
+
 def clustering_of(engine: Engine, path: str) -> list[str]:
     """The clustering columns as SQL names them. deltalake does not show them."""
     (detail,) = engine.spark.sql(f"DESCRIBE DETAIL {table_name(path)}").collect()
@@ -32,8 +37,7 @@ def clustering_of(engine: Engine, path: str) -> list[str]:
 def set_clustering(engine: Engine, path: str, columns: Sequence[str]) -> None:
     if [name.strip("`") for name in clustering_of(engine, path)] != list(columns):
         names = f"({', '.join(map(quote_name, columns))})" if columns else "NONE"
-        with delta_errors(path):
-            engine.spark.sql(f"ALTER TABLE {table_name(path)} CLUSTER BY {names}").collect()
+        run_statement(engine, path, f"ALTER TABLE {table_name(path)} CLUSTER BY {names}")
 
 
 @contextmanager

@@ -18,6 +18,9 @@ from layoutflow.plan.inputs import Input
 from layoutflow.plan.request import Request
 from layoutflow.plan.slices import NO_DATE
 from layoutflow.results import RunReport
+from layoutflow.sizes import MIB
+
+MANY_UNITS, SMALL_UNIT_BYTES = 4, 2 * MIB
 
 
 class NothingToDo(Exception):
@@ -162,6 +165,25 @@ class Change:
     @property
     def main(self) -> Input:
         return self.inputs[self.table.main_input]
+
+    @property
+    def goes_unit_by_unit(self) -> bool:
+        """Whether each unit needs a query of its own, for its result to be the same however many a run takes."""
+        table, units = self.table, self.units
+        mixes_batches = table.sql or table.python or (table.merge and table.clean and table.clean.dedupe)
+        return bool(units) and bool(mixes_batches or self.uses_time or self.date_column or len(units[0].parts) > 1)
+
+    @property
+    def has_many_small_units(self) -> bool:
+        """Whether the time goes into starting queries, and not into their rows."""
+        if not (self.goes_unit_by_unit and len(self.units) >= MANY_UNITS):
+            return False
+
+        def share_of(name: str) -> float:
+            parts = [part for unit in self.units for part in unit.parts.get(name, ("all",))]
+            return len(parts) / len(self.units) / max(1, len(set(parts)))
+
+        return sum(read.byte_count * share_of(name) for name, read in self.inputs.items()) <= SMALL_UNIT_BYTES
 
     @property
     def uses_time(self) -> bool:

@@ -25,6 +25,12 @@ from layoutflow_spark.run.table_write import write_table
 
 SHUFFLE_PARTITION_BYTES = 16 * MIB
 """The compressed input for each shuffle partition. Adaptive execution joins those that turn out small."""
+FOR_SMALL_QUERIES = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.sql.adaptive.enabled": "false",
+    "spark.sql.shuffle.partitions": "1",
+}
+"""Compiling and replanning a query over a few rows costs more than running it."""
 
 
 def run_step(
@@ -100,6 +106,7 @@ def _sql_settings(change: Change, is_local: bool) -> dict[str, str]:
         if is_local
         else {}
     )
+    conf |= FOR_SMALL_QUERIES if change.has_many_small_units else {}
     if settings.broadcast_threshold is not None:
         conf["spark.sql.autoBroadcastJoinThreshold"] = str(settings.broadcast_threshold or -1)
     conf |= {key: expand_environment(value) for key, value in settings.conf.items() if is_sql_setting(key)}

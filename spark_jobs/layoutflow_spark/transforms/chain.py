@@ -31,13 +31,14 @@ Frames = Callable[[Unit | None], Mapping[str, DataFrame]]
 
 def transformed(spark: SparkSession, change: Change, frames: Frames) -> Iterator[DataFrame]:
     """The change's new rows, in one frame or several."""
-    if not _goes_unit_by_unit(change):
+    if not change.goes_unit_by_unit:
         yield _transform(spark, change, frames(None), change.bindings(change.periods[-1]), set())
         return
-    unique: set[object] = set()
+    unique, are_small = set[object](), change.has_many_small_units
     for at in range(0, len(change.units), UNITS_AT_ONCE):
         units = change.units[at : at + UNITS_AT_ONCE]
-        yield reduce(DataFrame.unionByName, [_of_unit(spark, change, unit, frames(unit), unique) for unit in units])
+        rows = reduce(DataFrame.unionByName, [_of_unit(spark, change, unit, frames(unit), unique) for unit in units])
+        yield rows.coalesce(spark.sparkContext.defaultParallelism) if are_small else rows
 
 
 def bound_by_batch(change: Change, expression: str) -> str:
@@ -47,13 +48,6 @@ def bound_by_batch(change: Change, expression: str) -> str:
         return next(iter(cases.values()))
     whens = (f"WHEN {constant(start)} THEN ({text}\n)" for start, text in cases.items() if start)
     return f"CASE {BATCH_COLUMN} {' '.join(whens)} END"
-
-
-def _goes_unit_by_unit(change: Change) -> bool:
-    """So that the result is the same however many batches or dates a run takes."""
-    table, units = change.table, change.units
-    mixes_batches = table.sql or table.python or (table.merge and table.clean and table.clean.dedupe)
-    return bool(units) and bool(mixes_batches or change.uses_time or change.date_column or len(units[0].parts) > 1)
 
 
 def _of_unit(

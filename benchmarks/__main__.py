@@ -21,17 +21,23 @@ CASES = {
     )
 }
 
-parser = argparse.ArgumentParser(prog="make bench ARGS=")
-parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
-parser.add_argument("--rounds", type=int, default=3)
-arguments = parser.parse_args()
-if unknown := set(arguments.cases) - CASES.keys():
-    parser.error(f"no such case: {', '.join(unknown)}")
 
-os.environ[OFF_VARIABLE] = "1"
-WORK.mkdir(parents=True, exist_ok=True)
-warm_up()
-warm_up(DELTA.packages)
-for name in arguments.cases or CASES:
-    print(f"\n### {name}: {CASES[name].__doc__}")
-    print_table(CASES[name](arguments.rounds))
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=")
+    parser.add_argument("cases", nargs="*", help=f"any of: {', '.join(CASES)}")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.cases) - CASES.keys():
+        parser.error(f"no such case: {', '.join(unknown)}")
+
+    os.environ[OFF_VARIABLE] = "1"
+    WORK.mkdir(parents=True, exist_ok=True)
+    warm_up()
+    warm_up(DELTA.packages)
+    for name in arguments.cases or CASES:
+        print(f"\n### {name}: {CASES[name].__doc__}")
+        print_table(CASES[name](arguments.rounds))
+
+
+if __name__ == "__main__":
+    main()

@@ -38,7 +38,9 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
             request = replace(request, bounds=Interval(start, request.bounds.end))
         with _dry_run(engine, job) as dry_run:
             for number, _ in enumerate(run.steps(request, dry_run), 1):
-                emit(Event(finished_share=(done + len(request.periods) * number / len(job.steps)) / len(job.periods)))
+                if len(job.periods) > 1:
+                    share = (done + len(request.periods) * number / len(job.steps)) / len(job.periods)
+                    emit(Event(finished_share=share))
         done += len(request.periods)
         if run.failures and not job.keep_going:
             raise min(run.failures, key=lambda failed: failed[0])[1]

@@ -18,7 +18,7 @@ ORDERS_PER_DAY = 1_000
 PAGES = {"/": 50, "/search": 30, "/cart": 15, "/help": 5}
 # In Europe, the clocks change on 29 March and 25 October 2026.
 DAYS_AROUND_CLOCK_CHANGES = (
-    *(date(2026, 3, 23) + timedelta(days=number) for number in range(10)),
+    *(date(2026, 3, 25) + timedelta(days=number) for number in range(8)),
     *(date(2026, 10, day) for day in (24, 25, 26)),
 )
 

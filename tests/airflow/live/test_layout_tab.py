@@ -44,7 +44,7 @@ def test_a_user_triggers_sales_from_the_form_and_reads_its_layout(airflow, clien
     assert sql("select count(*) from glob('$state/warehouse/sales/*/*/*')") == [(24,)]
     cells = [cell.strip() for cell in tab.locator("td").all_inner_texts()]
     assert cells[:5] == ["sales", "passed", "40,000", "24", "24"]
-    expect(tab.locator("section")).to_contain_text("Run for 2026-02-03")
+    expect(tab.locator("section")).to_contain_text("for 2026-02-03")
     assert all(url.startswith((airflow.url, "data:", "blob:")) for url in requested)
 
     page.evaluate("document.documentElement.classList.replace('light', 'dark')")

@@ -14,7 +14,7 @@ def runs(client, succeed):
         "POST",
         "dags/page_views/dagRuns",
         logical_date=datetime.now(UTC).isoformat(),
-        data_interval_start="2026-03-24T00:00+01:00",
+        data_interval_start="2026-03-26T00:00+01:00",
         data_interval_end="2026-04-02T00:00+02:00",
     )
     return succeed(spring), succeed(client.trigger("page_views", date="2026-10-25"))
@@ -27,7 +27,7 @@ def delivered(runs, sql):
     sql("""
         create view delivered as
         select ts, user_id, page, ts::date as date from read_csv('$state/data/views/*/*.csv')
-        where (ts >= '2026-03-23 21:00' and ts < '2026-04-02') or (ts >= '2026-10-24 21:00' and ts < '2026-10-26')
+        where (ts >= '2026-03-25 21:00' and ts < '2026-04-02') or (ts >= '2026-10-24 21:00' and ts < '2026-10-26')
     """)
 
 

@@ -7,9 +7,11 @@ from layoutflow.errors import PipelineError
 
 
 def expand_environment(text: str) -> str:
-    """Replaces ${NAME} and ${NAME:-default}. Raises ValueError for a variable that is not set."""
+    """Replaces ${NAME} and ${NAME:-default}; $${ is the text ${. Raises ValueError for a variable that is not set."""
 
     def value(match: re.Match[str]) -> str:
+        if not match[1]:
+            return "${"
         found = os.environ.get(match[1]) or match[2]
         if found is None:
             raise ValueError(
@@ -17,7 +19,7 @@ def expand_environment(text: str) -> str:
             )
         return found
 
-    return re.sub(r"\$\{(\w+)(?::-([^}]*))?\}", value, text)
+    return re.sub(r"\$\$\{|\$\{(\w+)(?::-([^}]*))?\}", value, text)
 
 
 def expand_setting(text: str | None) -> str:

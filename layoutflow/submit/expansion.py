@@ -8,7 +8,8 @@ from layoutflow.submit.job import Job, is_sql_setting
 def with_variables_expanded(job: Job) -> Job:
     pipeline = job.pipeline
     update: dict[str, object] = {"warehouse": pipeline.resolve(pipeline.warehouse), "spark": _expanded(pipeline.spark)}
-    update["params"] = pipeline.param_values
+    # The driver expands them once more, which must leave them as they are.
+    update["params"] = {name: value.replace("${", "$${") for name, value in pipeline.param_values.items()}
     for section in ("sources", "tables", "compact"):
         update[section] = {
             name: part.model_copy(

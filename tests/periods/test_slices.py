@@ -119,6 +119,14 @@ def test_a_late_row_rewrites_just_the_partitions_whose_window_it_is_in(project):
     assert [n for _, n in project.rows("t", "day, n")] == [1, 2, 4, 4, 4, 3, 3, 1, 1]
 
 
+def test_a_date_that_its_input_no_longer_has_is_removed(project):
+    declare(project, f"input: log, {BY_DAY}, sql: 'SELECT :date AS day, count(*) AS n FROM log'")
+    for rows in ([(1, "2025-12-01"), (2, MONDAY)], [(1, "2025-12-01")]):
+        sell(project, MONDAY, *rows)
+        project.run(MONDAY)
+    assert project.rows("t", "day, n") == [(date(2025, 12, 1), 1)]
+
+
 def test_a_coarser_partition_is_recomputed_whole_and_alone(project):
     month = "clean: {derive: {month: \"trunc(day, 'month')\"}}, aggregate: {by: month, values: {n: count(*)}}"
     declare(project, f"input: log, mode: replace_partitions, layout: {{partition_by: month}}, {month}")

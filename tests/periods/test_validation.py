@@ -1,9 +1,13 @@
 """Forms that have two readings are refused, with the right one named."""
 
+from datetime import date
+
 import pytest
 
 from layoutflow.errors import PipelineError
 from layoutflow.model.expressions import bound, parameters_in
+from layoutflow.submit.expansion import with_variables_expanded
+from layoutflow.submit.job import Job
 
 BASE = """
 params: {airport: JFK}
@@ -108,6 +112,14 @@ def test_the_period_follows_the_schedule(project, head, period):
 def test_a_wrong_schedule_is_refused(project, schedule):
     with pytest.raises(PipelineError, match="is not a schedule"):
         project.declare(f"schedule: {schedule}\nstart_date: 2026-01-01{BASE}")
+
+
+def test_a_param_reaches_the_driver_as_it_was_expanded(project, monkeypatch):
+    monkeypatch.setenv("AIRPORT", value := "${HOME} $${x}")
+    pipeline = project.declare(BASE.replace("JFK", "'${AIRPORT}'")).pipeline
+    job = with_variables_expanded(Job(pipeline=pipeline, steps=["x"], periods=[date(2026, 1, 1)]))
+    monkeypatch.delenv("AIRPORT")
+    assert Job.model_validate_json(job.model_dump_json()).pipeline.param_values == {"airport": value}
 
 
 def test_only_real_parameters_are_bound():

@@ -32,7 +32,9 @@ Frames = Callable[[Unit | None], Mapping[str, DataFrame]]
 def transformed(spark: SparkSession, change: Change, frames: Frames) -> Iterator[DataFrame]:
     """The change's new rows, in one frame or several."""
     if not change.goes_unit_by_unit:
-        yield _transform(spark, change, frames(None), change.bindings(change.periods[-1]), set())
+        rows = _transform(spark, change, frames(None), change.bindings(change.periods[-1]), set())
+        # With no date to compute, the query only tells the columns: an aggregate would make a row of nothing.
+        yield rows.limit(0) if change.date_column else rows
         return
     unique, are_small = set[object](), change.has_many_small_units
     for at in range(0, len(change.units), UNITS_AT_ONCE):

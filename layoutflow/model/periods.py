@@ -205,7 +205,9 @@ class _AsNamed(Period):
         return self._farthest(start, -1)
 
     def _farthest(self, start: date, direction: int) -> date:
-        unit, name = self.unit(self.timezone), start.strftime(self.fields)
+        unit = self.unit(self.timezone)
+        start = unit.step(start, 0)  # A key is in UTC, and the fields are by the local clock.
+        name = start.strftime(self.fields)
         while (beyond := unit.step(start, direction)).strftime(self.fields) == name:
             start = beyond
         return start

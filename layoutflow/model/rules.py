@@ -32,7 +32,7 @@ def graph_problems(
 
     The `broken` ones have errors of their own, and count as declared. So has a `period` or `params` that is None.
     """
-    shapes = _shapes(sources, tables, period or Day())
+    shapes = declared_shapes(sources, tables, period or Day())
     stored_names = {table.into or name for name, table in tables.items()}
     known = {*sources, *tables, *stored_names, *broken}
     for name, source in sources.items():
@@ -80,7 +80,7 @@ def source_shape(source: Source, timezone: str) -> Shape:
     return Shape(source.dated_path(timezone).period if source.is_dated else None)
 
 
-def _shapes(sources: Mapping[str, Source], tables: Mapping[str, Table], period: Period) -> dict[str, Shape]:
+def declared_shapes(sources: Mapping[str, Source], tables: Mapping[str, Table], period: Period) -> dict[str, Shape]:
     """The shape of each input, as far as the file tells it."""
     shapes = {
         name: source_shape(source, period.timezone) for name, source in sources.items() if source.format != "table"

@@ -101,8 +101,10 @@ class Slicing:
         unit, shape = "batch" if self.table.takes_batches else "partition", self.shapes.get(name, Shape())
         if self.slice_of(name) != "batch":
             advice = f"Say {name}: {unit} under input if it has them, or use mode: replace."
-        elif self.table.takes_batches and shape.period:
-            advice = f"It comes by the {shape.period.name}: list it first under input."
+        elif self.table.takes_batches and shape.period and shape.period.holds(self.period):
+            advice = f"One delivery or batch of it can span several {self.period.name}s: list it first under input."
+        elif self.table.takes_batches:
+            advice = "Its periods and the first input's overlap. Unite them in replace or replace_partitions."
         else:
             advice = "Take it in with append first."
         return f"The union would add the rows of {name} again for every {unit}. {advice}"
@@ -147,10 +149,13 @@ class Slicing:
             elif name == table.main_input:
                 own = {column for column in own | table.cleaned_partitions if not self._follows_from(column, theirs)}
             if own:
+                made = (
+                    "or made from those alone by clean.derive. Partition the two alike, or use mode: replace or append"
+                )
                 yield (
                     f"replace_partitions needs {min(own)} to be among the partition columns of {name} "
-                    f"({', '.join(theirs) or 'none'}), or made from those alone by clean.derive. "
-                    "Partition the two alike, or use mode: replace or append."
+                    f"({', '.join(theirs) or 'none'}), "
+                    f"{made if name == table.main_input else f'to read it by partition. Or say {name}: all'}."
                 )
 
     def _follows_from(self, column: str, partition_by: Collection[str]) -> bool:

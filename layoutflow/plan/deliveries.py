@@ -15,7 +15,7 @@ from layoutflow.model.pipeline import Pipeline
 from layoutflow.stores.registry import storage_for
 from layoutflow.stores.storage import FileInfo, Storage
 
-_UPLOAD_SUFFIX = r"\.(tmp|part|filepart|crdownload|_COPYING_)$"
+_UPLOAD_SUFFIX = r"\.(tmp|part|partial|inprogress|filepart|crdownload|_COPYING_)$"
 _JOB_FOLDER = r"(^|/)(_temporary|\.spark-staging[^/]*|\.hive-staging[^/]*)/"
 # Markers, bookkeeping and unfinished uploads. A data file whose name merely starts with _ is data.
 _NOT_DATA = re.compile(
@@ -127,6 +127,9 @@ def _listed(pattern: str, dated_depth: int | None) -> Delivery:
     }
     is_empty = (not any(file.path.startswith(folder + "/") for file in other_data) for folder in markers)
     unfinished = _unfinished(pattern, root, not_data, files, markers)
+    if not (wildcard or files or not_data):  # The path may name one file, whose upload lies beside it.
+        beside = storage.walk(locations.parent(pattern), f"{locations.name(pattern)}.")
+        unfinished = next((file.path for file in beside if re.sub(_UPLOAD_SUFFIX, "", file.path) == pattern), None)
     return Delivery(pattern, root, sorted(files), bool(files) or any(is_empty), unfinished)
 
 

@@ -4,9 +4,13 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 
 from layoutflow.errors import LayoutflowError
+from layoutflow.model.expressions import TIME_PARAMETERS
 from layoutflow.model.pipeline import Pipeline
+from layoutflow.model.rules import declared_shapes, writers_of
+from layoutflow.model.slice_rules import Slicing
 from layoutflow.plan.deliveries import deliveries_of
 from layoutflow.plan.request import Request
+from layoutflow.plan.user_code import parameters_of
 from layoutflow.sizes import GIB
 from layoutflow.stores.registry import storage_for
 from layoutflow.submit.job import Job
@@ -22,10 +26,29 @@ def requests_of(job: Job) -> Iterator[Request]:
         # It takes every period that a table holds, and only a run for one period may lack that one's delivery.
         yield Request(periods[:1], rebuild=True, dry_run=job.dry_run)
         periods = periods[1:]
+    most = 1 if periods[1:] and _needs_each_periods_state(job) else MOST_PERIODS
     while periods:
-        count = _count_that_fits(job, periods[:MOST_PERIODS]) if periods[1:] else 1
+        count = _count_that_fits(job, periods[:most]) if periods[1:most] else 1
         yield Request(periods[:count], dry_run=job.dry_run)
         periods = periods[count:]
+
+
+def _needs_each_periods_state(job: Job) -> bool:
+    """Whether a batch keeps something of a table that each period changes, as in a join to a daily snapshot."""
+    pipeline = job.pipeline
+    shapes = declared_shapes(pipeline.sources, pipeline.tables, pipeline.batch_period)
+    changing = {name for name, source in pipeline.sources.items() if source.is_dated}
+    for step in job.steps:
+        if not (table := pipeline.tables.get(step)):
+            continue
+        is_timed = not parameters_of(pipeline, table).isdisjoint(TIME_PARAMETERS)
+        if is_timed or changing.intersection(table.reads):
+            changing |= {step, table.into or step, *writers_of(step, pipeline.tables)}
+            slicing = Slicing(table, shapes, pipeline.batch_period)
+            whole = {name for name in table.reads if name in shapes and slicing.slice_of(name) == "all"}
+            if table.takes_batches and (whole & changing or table.main_input in whole):
+                return True
+    return False
 
 
 def _count_that_fits(job: Job, periods: Sequence[date]) -> int:

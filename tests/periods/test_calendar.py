@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from layoutflow.errors import PipelineError
@@ -21,6 +21,7 @@ GOOD_FIELDS = {
 }
 
 
+@example(("hour", "%Y-%m-%d/%H"), "Europe/Berlin", datetime(2026, 10, 24, 22), 2)
 @given(
     st.sampled_from([(name, fields) for name, all_fields in GOOD_FIELDS.items() for fields in all_fields]),
     st.sampled_from(ZONES[:4]),
@@ -39,6 +40,7 @@ def test_a_paths_periods_leave_no_gap_and_each_has_a_path_of_its_own(kind, zone,
     assert intervals[3].start <= moment < intervals[3].end
     assert all(earlier.end == later.start for earlier, later in pairwise(intervals))
     assert len(set(map(path.render, starts))) == len(starts)
+    assert [period.interval(start_of(key_of(start))) for start in starts] == intervals
     assert [start_of(key) for key in sorted(map(key_of, starts))] == starts
 
 

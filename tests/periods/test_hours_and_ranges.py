@@ -121,6 +121,23 @@ def test_a_table_of_the_latest_delivery_takes_the_last_that_a_range_has(project)
     assert project.rows("t", "id") == [("2",)]
 
 
+def test_a_table_without_batches_fails_as_a_whole_and_says_so(project):
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int, part: string}}}
+        tables:
+          log: {input: raw, mode: append, layout: {partition_by: part}}
+          copy: {input: log, mode: replace_partitions, layout: {partition_by: part}, checks: {unique: id}}
+          latest: {input: raw, mode: replace, checks: {unique: id}}
+    """)
+    for day, ids in enumerate([[1], [2], [3, 3], [4, 4]], 1):
+        project.deliver(f"in/2026-01-0{day}.csv", [(key, "a") for key in ids], HEADER)
+    with pytest.raises(
+        DataError, match=r"2 of 4 day\(s\) failed. Not up to date, like the tables that read them: copy"
+    ):
+        project.run("2026-01-01", through="2026-01-04", keep_going=True)
+    assert [len(project.rows("log")), project.rows("copy"), project.rows("latest", "id")] == [6, [], [(2,)]]
+
+
 def test_a_column_that_vanishes_within_a_range_stops_it_there(project):
     project.declare(
         "sources: {raw: {path: '{date}.parquet', format: parquet}}\ntables: {t: {input: raw, mode: append}}"
@@ -146,7 +163,7 @@ def test_a_run_lists_only_its_own_deliveries(project, path, monkeypatch):
     assert {"2026-01-02" in file for file in listed if "/in/" in file} == {True}
 
 
-@pytest.mark.parametrize("unfinished", ["_temporary/0/task/b.csv", "b.csv.part", "b.csv._COPYING_"])
+@pytest.mark.parametrize("unfinished", ["_temporary/0/task/b.csv", "b.csv.part", "b.csv.partial", "b.csv._COPYING_"])
 @pytest.mark.parametrize("source", ["", "optional: true"])
 def test_a_delivery_that_is_being_written_is_not_taken_half(project, unfinished, source):
     declare_chain(project, path="in/{date}/*.csv", source=source)
@@ -158,6 +175,12 @@ def test_a_delivery_that_is_being_written_is_not_taken_half(project, unfinished,
     project.deliver("in/2026-01-01/_SUCCESS", [], "")
     project.run()
     assert rows_everywhere(project) == [(1, "a")]
+
+
+def test_an_optional_file_that_is_being_uploaded_is_not_taken_for_absent(project):
+    declare_chain(project, source="optional: true").deliver("in/2026-01-01.csv.part", [(1, "a")], HEADER)
+    with pytest.raises(MissingInputError, match="still being written"):
+        project.run()
 
 
 def test_an_earlier_delivery_that_is_being_written_waits_and_holds_up_nothing(project):

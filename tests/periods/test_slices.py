@@ -98,6 +98,36 @@ def test_a_union_takes_each_side_once_also_in_a_rebuild(project):
         project.run(TUESDAY, "t", rebuild=True)
 
 
+def test_two_hours_that_share_a_path_are_one_batch_with_all_that_belongs_to_them(project):
+    project.declare("""
+        period: hour
+        timezone: Europe/Berlin
+        sources:
+          local: {path: "local/{date:%F/%H}.csv", format: csv, columns: {at: timestamp}}
+          utc: {path: "utc/{date:%F/%H}.csv", path_timezone: UTC, format: csv, columns: {at: timestamp}}
+        tables:
+          both: {input: [local, utc], sql: SELECT * FROM local UNION ALL SELECT * FROM utc,
+                 incremental: true, mode: append}
+          t: {input: both, clean: {where: "at >= :start AND at < :end"}, mode: append}
+    """)
+    times = [("2026-10-25T00:10:00Z",), ("2026-10-25T01:10:00Z",)]
+    project.deliver("local/2026-10-25/02.csv", times, "at")
+    for hour, time in enumerate(times):
+        project.deliver(f"utc/2026-10-25/0{hour}.csv", [time], "at")
+    project.run("2026-10-25T02")
+    assert len(project.rows("t", "epoch(_batch)")) == 4
+
+
+def test_in_a_range_each_batch_joins_its_own_days_snapshot(project):
+    join = "join: {table: latest, keys: {k: code}}"
+    declare(project, f"input: log, mode: append, {join}}}\n  latest: {{input: rates, mode: replace")
+    for key, day in enumerate((MONDAY, TUESDAY)):
+        sell(project, day, (key, day))
+        rate(project, day, key)
+    project.run(MONDAY, through=TUESDAY)
+    assert project.rows("t", "id, rate") == [(0, 0), (1, 1)]
+
+
 def test_a_rerun_joins_what_a_whole_input_holds_now_and_other_batches_keep_theirs(project):
     declare(project, "input: log, mode: append, join: {table: dims, keys: {k: code}, how: left, prefix: dim_}")
     for key, day in enumerate((MONDAY, TUESDAY)):

@@ -34,7 +34,7 @@ def union(first, second):
         (f"input: [x, y], {APPEND}, {union('x', 'y')}", "input: {x: batch, y: batch}, or with y: all"),
         (f"input: {{x: batch, y: all}}, {APPEND}, {union('x', 'y')}", "rows of y again for every batch"),
         (f"input: [a, dims], {APPEND}, {union('DIMS', 'a')}", "rows of dims again"),
-        (f"input: [a, months], {APPEND}, {union('a', 'months')}", "by the month: list it first"),
+        (f"input: [a, months], {APPEND}, {union('a', 'months')}", "span several days: list it first"),
         (f"input: [x, y], {BY_DAY}, {union('x', 'y')}", "Say y: partition"),
         (f"input: [x, b], {BY_DAY}, {union('x', 'b')}", "Take it in with append first"),
         (

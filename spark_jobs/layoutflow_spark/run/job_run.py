@@ -5,14 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
+from typing import NamedTuple
 
 from layoutflow.audit.inspection import audit_run
-from layoutflow.audit.receipts import Failure, Receipt, write_receipt
+from layoutflow.audit.receipts import Receipt, write_receipt
 from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, DataError, MissingInputError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
-from layoutflow.model.periods import Interval, label
+from layoutflow.model.periods import Interval, key_of, label
 from layoutflow.plan.request import Request
 from layoutflow.plan.units import UndeliveredError
 from layoutflow.results import RunReport
@@ -26,7 +27,14 @@ from layoutflow_spark.run.dry_run import DryRun
 from layoutflow_spark.run.failures import describe_failure
 from layoutflow_spark.run.steps import run_step
 
-LISTED_FAILURES = 20
+DETAILED_FAILURES = 20
+
+
+class _Failed(NamedTuple):
+    step: str
+    error: Exception
+    start: date | None = None
+    """None: the step failed as a whole, since it does not take its input period by period."""
 
 
 def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans = NO_PLANS) -> None:
@@ -43,7 +51,7 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
                     emit(Event(finished_share=share))
         done += len(request.periods)
         if run.failures and not job.keep_going:
-            raise min(run.failures, key=lambda failed: failed[0])[1]
+            raise _in_order(run.failures)[0].error
     if run.failures:
         raise _all_of(job, run.failures)
 
@@ -51,7 +59,7 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
 class _JobRun:
     def __init__(self, engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans) -> None:
         self._engine, self._job, self._emit, self._plans = engine, job, emit, dict(plans)
-        self.failures: list[tuple[date, Exception]] = []
+        self.failures: list[_Failed] = []
 
     def steps(self, request: Request, dry_run: DryRun | None) -> Iterator[str]:
         """Runs each step for the periods that the steps before it have passed, and yields its name."""
@@ -59,8 +67,8 @@ class _JobRun:
         for step in job.steps:
             upstream = [passed[name] for name in job.pipeline.upstream_of(step) if name in passed]
             periods = set(request.periods).intersection(*upstream)
-            if self.failures and not job.keep_going:
-                periods = {start for start in periods if all(start < failed for failed, _ in self.failures)}
+            if not job.keep_going and (bad := [failed.start for failed in self.failures if failed.start]):
+                periods = {start for start in periods if start < min(bad)}
             passed[step] = self._attempt(step, replace(request, periods=tuple(sorted(periods))), dry_run)
             yield step
         self._plans.clear()
@@ -82,17 +90,23 @@ class _JobRun:
 
     def _go_around(self, error: Exception, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
         job, periods, period = self._job, request.periods, self._job.pipeline.batch_period
+        table = job.pipeline.tables.get(step)
+        sources = [job.pipeline.sources.get(name) for name in table.reads] if table else []
+        is_latest = table and table.write_mode == "replace" and any(source and source.is_dated for source in sources)
+        if is_latest and periods[1:] and not dry_run:
+            self.failures.append(_Failed(step, error, periods[-1]))
+            return self._latest_that_passes(step, replace(request, periods=periods[:-1]))
         if isinstance(error, UndeliveredError) and error.by_period.keys() <= set(periods):
             for start, missing in error.by_period.items():
                 missing.add_note(step)
-                self.failures.append((start, missing))
+                self.failures.append(_Failed(step, missing, start))
             first = min(error.by_period)
             rest = [start for start in periods if (start not in error.by_period if job.keep_going else start < first)]
             bounds = request.bounds if job.keep_going else Interval(request.bounds.start, period.moment(first))
             return self._attempt(step, replace(request, periods=tuple(rest), bounds=bounds), dry_run)
-        is_by_batch = step in job.pipeline.tables and job.pipeline.tables[step].takes_batches
-        if not (is_by_batch and periods[1:]) or isinstance(error, MissingInputError) or dry_run:
-            self.failures.append((periods[0] if is_by_batch else periods[-1], error))
+        is_by_period = is_latest or (table and table.takes_batches)
+        if not (is_by_period and periods[1:]) or isinstance(error, MissingInputError) or dry_run:
+            self.failures.append(_Failed(step, error, periods[0] if is_by_period and not periods[1:] else None))
             return set()
         middle, count = len(periods) // 2, len(self.failures)
         cut = period.moment(periods[middle])
@@ -100,6 +114,13 @@ class _JobRun:
         later = replace(request, periods=periods[middle:], bounds=Interval(cut, request.bounds.end))
         passed = self._attempt(step, earlier, dry_run)
         return passed | self._attempt(step, later, dry_run) if job.keep_going or len(self.failures) == count else passed
+
+    def _latest_that_passes(self, step: str, request: Request) -> set[date]:
+        """A table of the latest delivery needs only the last period that is good."""
+        for count in range(len(request.periods), 0, -1):
+            if self._attempt(step, replace(request, periods=request.periods[count - 1 : count]), None):
+                return set(request.periods[:count])
+        return set()
 
     def _write(self, step: str, request: Request, dry_run: DryRun | None) -> RunReport:
         first, last = label(request.periods[0]), label(request.periods[-1])
@@ -127,15 +148,21 @@ def _is_of_a_period(error: Exception) -> bool:
     return isinstance(describe_failure(error, quietly=True).error, DataError | MissingInputError)
 
 
-def _all_of(job: Job, failures: Sequence[tuple[date, Exception]]) -> Exception:
-    ordered = sorted(failures, key=lambda failed: failed[0])
-    described: list[tuple[date, Failure]] = [(start, describe_failure(error, quietly=True)) for start, error in ordered]
-    lines = [f"  {label(start)} [{failure.code}] {failure.message}" for start, failure in described[:LISTED_FAILURES]]
-    starts = list(dict.fromkeys(start for start, _ in described))
-    if others := dict.fromkeys(label(start) for start, _ in described[LISTED_FAILURES:]):
-        lines.append(f"  Also: {', '.join(others)}.")
-    head = f"{len(starts):,} of {len(job.periods):,} {job.pipeline.batch_period.name}(s) failed; the others are done."
-    return DataError("\n".join([head, *lines]), code="periods_failed")
+def _in_order(failures: Sequence[_Failed]) -> list[_Failed]:
+    return sorted(failures, key=lambda failed: (failed.start is None, key_of(failed.start) if failed.start else ""))
+
+
+def _all_of(job: Job, failures: Sequence[_Failed]) -> Exception:
+    lines = []
+    for number, failed in enumerate(_in_order(failures)):
+        failure = describe_failure(failed.error, quietly=True)
+        detail = failure.message if number < DETAILED_FAILURES or not failed.start else failed.step
+        lines.append(f"  {label(failed.start) if failed.start else 'as a whole'} [{failure.code}] {detail}")
+    count, name = len({failed.start for failed in failures} - {None}), job.pipeline.batch_period.name
+    head = [f"{count:,} of {len(job.periods):,} {name}(s) failed."] if count else []
+    if behind := dict.fromkeys(failed.step for failed in failures if not failed.start):
+        head.append(f"Not up to date, like the tables that read them: {', '.join(behind)}.")
+    return DataError("\n".join([" ".join([*head, "The rest is done."]), *lines]), code="periods_failed")
 
 
 @contextmanager

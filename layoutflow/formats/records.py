@@ -97,6 +97,8 @@ class Batch(Stored):
     """Identifies the main input's slice that it was made from. Empty if it was lost, or someone else inserted it."""
     others: Mapping[str, str] = {}
     """The fingerprint of each other input's slice, by name."""
+    deliveries: Mapping[str, tuple[str, ...]] = {}
+    """Those that it was made from, of each source that has several in one batch."""
     rows: int = 0
     version: int = 0
     """The commit that last changed its rows; 0 if it was lost with the table's whole log."""

@@ -73,6 +73,19 @@ def shifts_time(text: str) -> bool:
 
 def variable_in(text: str) -> str | None:
     """The name in the first ${NAME}, unless it stands for a regular expression's group."""
-    code = _TOKEN.sub(lambda token: " " if token["comment"] else token[0], text)
+    code = _uncommented(text)
     names = re.findall(r"\$\{([A-Za-z_]\w*)(?::-[^}]*)?\}", code)
     return next((name for name in names if f"(?<{name}>" not in code), None)
+
+
+def compared_placeholder(text: str) -> str | None:
+    """A string that is compared with something, and is plainly meant to be filled in, such as '{{ ds }}'."""
+    jinja = r"\{\{\s*(?:ds|ts|macros|params|logical_date|data_interval|execution_date)[^']*"
+    found = re.search(
+        rf"(?:[=<>]|\bbetween)\s*('(?:{jinja}|\{{date[^']*\}}|{_TIME})')", _uncommented(text), re.IGNORECASE
+    )
+    return found[1] if found else None
+
+
+def _uncommented(text: str) -> str:
+    return _TOKEN.sub(lambda token: " " if token["comment"] else token[0], text)

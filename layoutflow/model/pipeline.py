@@ -209,6 +209,12 @@ class Pipeline(Settings):
             return [name for name in self.tables if self.table_ref(name) == self.table_ref(step)]
         return [writer for name in self.tables[step].reads for writer in writers_of(name, self.tables)]
 
+    def may_be_skipped(self, step: str) -> bool:
+        """Whether `step` can sit out while a table that it reads does not exist. No later run would take its files."""
+        table = self.tables.get(step)
+        sources = [self.sources.get(name) for name in table.row_inputs] if table and table.takes_batches else []
+        return not any(source and source.is_dated and not source.optional for source in sources)
+
     def step(self, name: str) -> Table | Compaction:
         return self.tables.get(name) or self.compact[name]
 

@@ -6,7 +6,14 @@ from itertools import combinations
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Location, Problems
-from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, generator_in, parameters_in, variable_in
+from layoutflow.model.expressions import (
+    TIME_PARAMETERS,
+    clock_in,
+    compared_placeholder,
+    generator_in,
+    parameters_in,
+    variable_in,
+)
 from layoutflow.model.format_features import FORMAT_FEATURES, formats_with
 from layoutflow.model.periods import Day, Period
 from layoutflow.model.slice_rules import Shape, Slicing
@@ -179,6 +186,8 @@ def _expression_problems(table: Table, params: Collection[str] | None) -> Proble
         if name := variable_in(text):
             advice = f"Declare params: {{{name.lower()}: '${{{name}}}'}}, and write :{name.lower()} with no quotes."
             yield where, f"${{{name}}} is not expanded in an expression. {advice}"
+        if quoted := compared_placeholder(text):
+            yield where, f"{quoted} is plain text here. Write :date, :start, :end or a param's :name, with no quotes."
         for name in parameters_in(text) if params is not None else ():
             if name not in (known := (*TIME_PARAMETERS, *(params or ()))):
                 yield where, f":{name} is not declared under params. {nearest(name, known)}"

@@ -172,6 +172,8 @@ def table_input(name: str, table: TableRef) -> TableInput:
     snapshot = open_table(table)
     if not (snapshot.state.description and snapshot.exists):
         raise MissingInputError(
-            f"No pipeline has written the table {table} yet. Run the step that writes it first.", code="missing_input"
+            f"No pipeline has written the table {table} yet. Run the step that writes it first. "
+            "If its source is optional, an empty delivery starts it.",
+            code="missing_input",
         )
     return TableInput(name, snapshot)

@@ -78,6 +78,16 @@ class SlicedSource(SlicedInput):
         fingerprints = {part: delivery.fingerprint for part, delivery in found.items() if delivery.present}
         return Slice.of(fingerprints, not_delivered(self.name, found.values()))
 
+    @property
+    def is_finer(self) -> bool:
+        """Whether a slice has several deliveries."""
+        return self._theirs.name in self._period.made_of
+
+    def delay_of_run(self, start: date) -> MissingInputError | None:
+        """Why the deliveries of one of the run's periods cannot be read."""
+        self._list(starts := parts_of(start, self._pipeline.batch_period, self._theirs))
+        return not_delivered(self.name, [self._listed[key_of(part)] for part in starts])
+
     def has_files(self, found: Slice) -> bool:
         return any(self._listed[part].files for part in found.parts)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
-from layoutflow.errors import MissingInputError
+from layoutflow.errors import MissingInputError, TableError
 from layoutflow.formats.records import Batch
 from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.sql_structure import has_union
@@ -44,6 +44,7 @@ class UnitPlanner:
         self.change, self.period, self._sliced, self._whole = change, period, sliced, whole
         self._spread = [read for read in sliced if read.name in change.slicing.spread]
         self._sources = [read for read in sliced if isinstance(read, SlicedSource)]
+        self._spread_sources = [source for source in self._sources if source in self._spread]
         self._whole_fingerprints = {name: _WHOLE + read.fingerprint for name, read in whole.items()}
         self._stored = change.previous.batches
         run = change.pipeline.batch_period
@@ -65,9 +66,13 @@ class UnitPlanner:
             elif reason is None:
                 units.append(Unit(key, {name: found.parts for name, found in slices.items()}))
                 main, *others = ((name, found.fingerprint) for name, found in slices.items())
-                batches[key] = Batch(fingerprint=main[1], others=dict(others) | self._whole_fingerprints)
+                several = {source.name: tuple(slices[source.name].parts) for source in self._sources if source.is_finer}
+                batches[key] = Batch(
+                    fingerprint=main[1], others=dict(others) | self._whole_fingerprints, deliveries=several
+                )
         if not (self.change.rebuild and self._stored):
             self._require_own_deliveries()
+            self._require_whole_batches(waiting)
         reads = {
             read.name: read.reading({part for unit in units for part in unit.parts[read.name]}) for read in self._sliced
         }
@@ -76,7 +81,7 @@ class UnitPlanner:
 
     def has_rows(self, key: str) -> bool:
         """Whether any input has something that belongs to this key."""
-        return key in self.offered or any(read.slice_of(key).parts for read in self._sources if read in self._spread)
+        return key in self.offered or any(read.slice_of(key).parts for read in self._spread_sources)
 
     def _candidates(self) -> set[str]:
         stored = self.change.stored_keys
@@ -106,7 +111,7 @@ class UnitPlanner:
             self._was(stored, read) != read.slice_of(key).fingerprint
             for read in self._sliced
             if not isinstance(read, SlicedSource)
-            or ((key in read.keys or key in read.sharing_keys) and not self._has_expired(read, key, stored))
+            or ((key in read.keys or key in read.sharing_keys) and read.slice_of(key).parts)
         )
 
     @cached_property
@@ -118,24 +123,27 @@ class UnitPlanner:
         return stored.fingerprint if read is self._sliced[0] else stored.others.get(read.name)
 
     def _has_expired(self, source: SlicedSource, key: str, stored: Batch | None) -> bool:
-        was = stored and self._was(stored, source)
-        return was not in (None, "", ABSENT) and not source.slice_of(key).parts
+        if not stored or self._was(stored, source) in (None, "", ABSENT):
+            return False
+        parts = source.slice_of(key).parts
+        return not parts or not set(stored.deliveries.get(source.name, ())) <= set(parts)
 
     def _reason_to_wait(self, key: str, slices: Mapping[str, Slice]) -> str | None:
         """Why the key cannot be computed now. Empty where that is no news: its main input is optional and absent."""
         stored = self._stored.get(key)
         for source in self._sources:
-            if not (delay := slices[source.name].delay):
-                continue
-            if delay.code != "missing_input":
+            delay = slices[source.name].delay
+            if delay and delay.code != "missing_input":
                 return f"{source.name} is still being written"
             if self._has_expired(source, key, stored):
                 return f"the files of {source.name} are gone"
-            if not self._counts_as_empty(source):
+            if delay and not self._counts_as_empty(source):
                 return "" if source is self._sliced[0] and source.source.optional else f"{source.name} has not come"
         for join in self.change.table.join:
             is_empty = join.table in slices and not (slices[join.table].parts or key == NO_DATE)
-            if is_empty and join.how in ("inner", "semi") and stored is None:
+            # Only a table's batch comes up again by itself. One of the run's own from a source must not be passed over.
+            comes_again = key in self.offered or key not in self.own_keys
+            if is_empty and join.how in ("inner", "semi") and stored is None and comes_again:
                 return f"{join.table} has nothing for it"
         return None
 
@@ -153,8 +161,25 @@ class UnitPlanner:
             found = {key: self._delay_of(key) for key in keys}
             if any(found.values()) and all(error or not self.has_rows(key) for key, error in found.items()):
                 errors[start] = next(filter(None, found.values()))
+            for source in self._spread_sources:
+                if source.is_finer and not source.source.optional and (delay := source.delay_of_run(start)):
+                    errors.setdefault(start, delay)
         if errors:
             raise UndeliveredError(errors)
+
+    def _require_whole_batches(self, waiting: Mapping[str, str]) -> None:
+        """A batch of several deliveries is computed from all of them, so it cannot take a new one once one is gone."""
+        for key in self.own_keys & waiting.keys() & self._stored.keys():
+            for source in self._sources:
+                if gone := set(self._stored[key].deliveries.get(source.name, ())).difference(
+                    source.slice_of(key).parts
+                ):
+                    raise TableError(
+                        f"The batch {self.change.label(key)} must be computed again, and {source.name} no longer has "
+                        f"its delivery of {min(gone)}. Restore it. To let files expire within a {self.period.name}, "
+                        "take them into an append table of their own first, in a pipeline of their period.",
+                        code="batches_gone",
+                    )
 
     def _delay_of(self, key: str) -> MissingInputError | None:
         """A source that is only looked up is not needed while the key has no rows."""

@@ -29,7 +29,8 @@ def build_dag(pipeline: Pipeline) -> DAG:
     for step in pipeline.steps:
         group = TaskGroup(step, tooltip=step_summary(pipeline, step), dag=dag)
         shared: dict[str, Any] = {"pipeline": pipeline, "step": step, "dag": dag, "task_group": group}
-        write = LayoutWriteOperator(task_id="write", **shared)
+        rule = "all_success" if pipeline.may_be_skipped(step) else "none_failed"
+        write = LayoutWriteOperator(task_id="write", trigger_rule=rule, **shared)
         audits[step] = StepAuditOperator(task_id="audit", write_task_id=write.task_id, **shared)
         reads = pipeline.tables[step].reads if step in pipeline.tables else ()
         write.set_upstream([sensors[name] for name in reads if name in sensors])

@@ -69,6 +69,24 @@ def test_a_week_or_month_takes_the_files_of_all_its_days(project, period, first)
         project.run("2026-02-04")
 
 
+def test_a_batch_of_several_deliveries_never_loses_one_that_has_expired(project):
+    project.declare("""
+        period: week
+        sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int}, lookback: 1}}
+        tables: {t: {input: raw, mode: append}}
+    """)
+    deliver_days(project, [5, 6])
+    project.run("2026-01-05")
+    (project.folder / "in/2026-01-05.csv").unlink()
+    deliver_days(project, [7, 12])
+    with pytest.raises(TableError, match="no longer has its delivery of 2026-01-05"):
+        project.run("2026-01-05")
+    assert project.run("2026-01-12")["t"].waiting == ("2026-01-05 (the files of raw are gone)",)
+    with pytest.raises(TableError, match="A rebuild would lose them"):
+        project.run("2026-01-12", rebuild=True)
+    assert project.rows("t", "id") == [(5,), (6,), (12,)]
+
+
 def deliver_days(project, days, bad=()):
     for day in days:
         project.deliver(f"in/2026-01-{day:02}.csv", [("bad" if day in bad else day, "a")], HEADER)

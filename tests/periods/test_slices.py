@@ -118,6 +118,20 @@ def test_two_hours_that_share_a_path_are_one_batch_with_all_that_belongs_to_them
     assert len(project.rows("t", "epoch(_batch)")) == 4
 
 
+def test_a_delivery_is_never_passed_over_because_a_joined_table_lacks_its_batch(project):
+    join = "join: {table: webs, keys: id, how: semi}"
+    declare(
+        project, f"input: {{sales: batch, webs: batch}}, mode: append, {join}}}\n  webs: {{input: web, mode: append"
+    )
+    for day in (MONDAY, TUESDAY):
+        sell(project, day, (1, day))
+    with pytest.raises(MissingInputError, match="an empty delivery starts it"):
+        project.run(MONDAY)
+    sell(project, MONDAY, (1, MONDAY), source="web")
+    with pytest.raises(DataError, match=f"No row of {TUESDAY} has a match"):
+        project.run(TUESDAY)
+
+
 def test_in_a_range_each_batch_joins_its_own_days_snapshot(project):
     join = "join: {table: latest, keys: {k: code}}"
     declare(project, f"input: log, mode: append, {join}}}\n  latest: {{input: rates, mode: replace")

@@ -55,6 +55,8 @@ def union(first, second):
             "made from those alone",
         ),
         ("input: dims, clean: {where: \"origin = '${AIRPORT}'\"}", "params: {airport: '${AIRPORT}'}"),
+        ("input: dims, clean: {where: \"day = '{{ ds }}'\"}", "'{{ ds }}' is plain text here"),
+        ("input: dims, sql: \"SELECT * FROM dims WHERE day >= ':date'\"", "with no quotes"),
         ("input: dims, clean: {where: 'origin = :airprt'}", "Did you mean 'airport'?"),
         (f"input: a, {APPEND}, sql: SELECT * FROM a WHERE ts < current_timestamp()", "Use :date, :start or :end"),
         (f"input: x, {BY_DAY}, clean: {{derive: {{age: 'datediff(current_date, born)'}}}}", "current_date would"),

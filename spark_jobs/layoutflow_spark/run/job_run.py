@@ -59,13 +59,18 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
 class _JobRun:
     def __init__(self, engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans) -> None:
         self._engine, self._job, self._emit, self._plans = engine, job, emit, dict(plans)
+        self._skipped: set[str] = set()
         self.failures: list[_Failed] = []
 
     def steps(self, request: Request, dry_run: DryRun | None) -> Iterator[str]:
         """Runs each step for the periods that the steps before it have passed, and yields its name."""
         job, passed = self._job, dict[str, set[date]]()
+        self._skipped.clear()
         for step in job.steps:
-            upstream = [passed[name] for name in job.pipeline.upstream_of(step) if name in passed]
+            ignored = set() if job.pipeline.may_be_skipped(step) else self._skipped
+            upstream = [passed[name] for name in job.pipeline.upstream_of(step) if name in passed.keys() - ignored]
+            if self._skipped.intersection(job.pipeline.upstream_of(step)) - ignored:
+                self._skipped.add(step)
             periods = set(request.periods).intersection(*upstream)
             if not job.keep_going and (bad := [failed.start for failed in self.failures if failed.start]):
                 periods = {start for start in periods if start < min(bad)}
@@ -81,12 +86,18 @@ class _JobRun:
             report = self._write(step, request, dry_run)
         except Exception as error:
             if not (_is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
+                if self._job.keep_going and self.failures:
+                    raise _all_of(self._job, [*self.failures, _Failed(step, error)], is_cut_short=True) from error
                 raise
             return self._go_around(error, step, request, dry_run)
         self._emit(Event(report=report))
         if not dry_run:
             self._check(step, report)
-        return set() if report.outcome == "skipped" else set(request.periods)
+        if report.outcome == "skipped":
+            self._skipped.add(step)
+            return set()
+        self._skipped.discard(step)
+        return set(request.periods)
 
     def _go_around(self, error: Exception, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
         job, periods, period = self._job, request.periods, self._job.pipeline.batch_period
@@ -152,7 +163,7 @@ def _in_order(failures: Sequence[_Failed]) -> list[_Failed]:
     return sorted(failures, key=lambda failed: (failed.start is None, key_of(failed.start) if failed.start else ""))
 
 
-def _all_of(job: Job, failures: Sequence[_Failed]) -> Exception:
+def _all_of(job: Job, failures: Sequence[_Failed], is_cut_short: bool = False) -> Exception:
     lines = []
     for number, failed in enumerate(_in_order(failures)):
         failure = describe_failure(failed.error, quietly=True)
@@ -162,7 +173,12 @@ def _all_of(job: Job, failures: Sequence[_Failed]) -> Exception:
     head = [f"{count:,} of {len(job.periods):,} {name}(s) failed."] if count else []
     if behind := dict.fromkeys(failed.step for failed in failures if not failed.start):
         head.append(f"Not up to date, like the tables that read them: {', '.join(behind)}.")
-    return DataError("\n".join([" ".join([*head, "The rest is done."]), *lines]), code="periods_failed")
+    return DataError(
+        "\n".join(
+            [" ".join([*head, "The last error ended the run." if is_cut_short else "The rest is done."]), *lines]
+        ),
+        code="periods_failed",
+    )
 
 
 @contextmanager

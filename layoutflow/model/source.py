@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Mapping
 from string import punctuation
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SerializerFunctionWrapHandler, model_serializer
 
 from layoutflow.errors import nearest
 from layoutflow.model.base import Duration, Names, Problems, Settings, TimeZone
@@ -38,7 +38,7 @@ _SPARK_LETTERS = {
 _TEXT_FORMATS = ("csv", "json", "text")
 _FORMATS_OF_SETTING = {
     **dict.fromkeys(("delimiter", "quote", "escape", "comment", "header", "extra_fields"), ("csv",)),
-    **dict.fromkeys(("quoted_nulls", "empty_nulls"), ("csv",)),
+    **dict.fromkeys(("quoted_nulls", "empty_nulls", "keep_totals"), ("csv",)),
     "pattern": ("text",),
     "encoding": _TEXT_FORMATS,
     "null_values": _TEXT_FORMATS,
@@ -140,6 +140,9 @@ class Source(Settings):
     comment: str | None = Field(default=None, min_length=1)
     """Lines that start with this are skipped."""
     header: bool = True
+    """If true is written out, the first row is the header even where it reads as data."""
+    keep_totals: bool = False
+    """true reads a last row labelled Total or Sum as data."""
     extra_fields: Literal["ignore", "reject"] | None = None
     """With header: false, what becomes of fields after the columns. Unset: ignored where all rows have some."""
     null_values: Names = ()
@@ -160,6 +163,15 @@ class Source(Settings):
     decimal_separator: Literal[".", ","] | None = None
     pattern: Annotated[str, AfterValidator(_pattern)] | None = None
     """For text: a regular expression for a whole line, whose groups are the columns."""
+
+    @model_serializer(mode="wrap")
+    def _without_unstated_header(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """The job gets its settings as JSON, where a default that is written out would count as stated."""
+        return {key: value for key, value in serialize(self).items() if key != "header" or self.is_header_stated}
+
+    @property
+    def is_header_stated(self) -> bool:
+        return "header" in self.model_fields_set
 
     @property
     def is_dated(self) -> bool:

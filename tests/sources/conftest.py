@@ -49,6 +49,7 @@ def read(tmp_path_factory):
                     (path / name).write_bytes(item if isinstance(item, bytes) else item.encode())
         source = {"path": str(path), "format": format, **settings}
         pipeline = Pipeline(name="p", warehouse="w", sources={"raw": source}, tables={"t": {"input": "raw"}})
+        pipeline = Pipeline.model_validate_json(pipeline.model_dump_json())  # As it reaches the job.
         mapped, rejects = [], []
 
         def run(function, items):

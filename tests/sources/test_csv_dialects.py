@@ -134,3 +134,47 @@ def test_quoted_null_markers_can_be_kept(read):
 def test_a_comment_mark_inside_a_value_is_text(read):
     outcome = read('// made today\nn,text\n1,"a\n// b"\n// 2,c\n3,// d\n', comment="//")
     assert (outcome.rows, outcome.skipped) == ([("1", "a\n// b"), ("3", "// d")], {"comment": 2})
+
+
+@pytest.mark.parametrize("ragged", ["2\tb\textra", "2"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_a_ragged_row_does_not_hide_stray_quotes(read, ragged, line_end):
+    content = f'id\ts\n1\t"a\n{ragged}\n3\tc"\n4\td\n'.replace("\n", line_end)
+    with pytest.raises(DataError, match="quote: none"):
+        read(content)
+    outcome = read(content, quote="none")
+    assert (len(outcome.rows), outcome.raw_rejects) == (3, [ragged])
+
+
+def test_json_over_several_lines_needs_no_setting(read):
+    assert read('n,doc\n1,"[\n1,\n2,\n3\n]"\n').rows == [("1", "[\n1,\n2,\n3\n]")]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"quoted_nulls": False},
+        {"quote": "none", "escape": "\\"},
+        {"quote": '"', "escape": "\\"},
+        {"quote": "none", "escape": "none", "null_values": "\\N"},
+    ],
+)
+def test_every_row_of_an_export_is_data(read, settings):
+    def rows(content, **more):
+        outcome = read(content, delimiter=",", **settings, **more)
+        assert (outcome.rejects, outcome.skipped) == ([], {})
+        return outcome.rows
+
+    assert rows("s\na\n\nb\n\n\n") == [("a",), (None,), ("b",), (None,), (None,)]
+    assert rows("a,b\n,\n1,2\n3,4\n,\n") == [(None, None), ("1", "2"), ("3", "4"), (None, None)]
+    assert rows("a,b\nShell,1\nBP,1\nTotal,2\n")[-1] == ("Total", "2")
+    assert rows("a,b\n,x\n1,2\n3,4\n")[0] == (None, "x")
+    assert rows("\n\n", header=False, columns={"n": "int"}) == [(None,)] * 2
+    assert rows(",,\n,,\n", header=False, columns=COLUMNS) == [(None,) * 3] * 2
+
+
+def test_a_guessed_delimiter_is_the_first_advice(read):
+    content, settings = "Smith, John\nDoe, Jane\n", DATABASE | {"header": False, "columns": {"name": "string"}}
+    reason = read(content, **settings).rejects[0]["reason"]
+    assert reason.index("`delimiter`") < reason.index("extra_fields")
+    assert read(content, delimiter="\t", **settings).rows == [("Smith, John",), ("Doe, Jane",)]

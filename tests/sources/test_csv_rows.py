@@ -3,6 +3,8 @@
 import pytest
 
 from layoutflow.errors import DataError
+from layoutflow.model.pipeline import Pipeline
+from layoutflow.plan.definition import definition_of
 
 SALES = "shop,amount,day\nHull,1.50,2026-01-02\nYork,2.25,2026-01-03\n"
 ROWS = [("Hull", "1.50", "2026-01-02"), ("York", "2.25", "2026-01-03")]
@@ -99,3 +101,72 @@ def test_extra_fields_can_be_ignored_or_rejected(read):
     files = {"1.csv": "a,b\nc,d,e\n", "2.csv": "f,g,h\n"}
     assert read(files, extra_fields="ignore", **FIRST_TWO).rows == [("a", "b"), ("c", "d"), ("f", "g")]
     assert read(files, extra_fields="reject", **FIRST_TWO).raw_rejects == ["c,d,e", "f,g,h"]
+
+
+@pytest.mark.parametrize("values", [["ls | wc", "cat x | sort", "ps | grep y"], ["a;b", "c;d", "e"], ["Li, Bo"]])
+def test_the_header_of_one_column_is_not_taken_for_a_title(read, values):
+    content = "\n".join(["cmd", *values, values[0]])
+    with pytest.raises(DataError, match=r"header of one column.*`delimiter`"):
+        read(content)
+    assert read(content, delimiter="\t").table.to_pydict() == {"cmd": [*values, values[0]]}
+    assert "`delimiter`" in read(content, columns={"cmd": "string"}).rejects[0]["reason"]
+
+
+def test_a_null_in_an_export_does_not_make_a_title_of_its_header(read):
+    with pytest.raises(DataError, match="header of one column"):
+        read("tags\n\na;b\nc;d\n", quoted_nulls=False)
+
+
+def test_a_header_with_unnamed_columns_is_not_taken_for_a_title(read):
+    content = "name,,\nAnn,x,y\nBob,z,w\n"
+    with pytest.raises(DataError, match=r"unnamed columns.*`columns`"):
+        read(content)
+    assert read(content, columns={"name": "string"}).rows == [("Ann",), ("Bob",)]
+
+
+@pytest.mark.parametrize(
+    ("top", "settings"),
+    [
+        ("Shops\nshop,town\nA,Hull", {}),
+        ("Shops\nshop\ttown\nA\tHull", {}),
+        ("Shops\nshop;town\nA;1", {}),
+        ("Shops,\nshop,town\nA,1", {}),
+        ("Shops\n\nshop;town\nA;Hull", {}),
+        ("Shops,\n,\nshop,town\nA,Hull", {}),
+        ('Shops\n"shop";"town"\nA;Hull', {}),
+        ("Shops\nshop;town\nA;Hull", {"delimiter": ";"}),
+    ],
+)
+def test_a_title_with_one_reading_is_skipped(read, top, settings):
+    outcome = read(top, **settings)
+    assert (outcome.table.column_names, len(outcome.rows), outcome.skipped["title"]) == (["shop", "town"], 1, 1)
+
+
+def test_a_stated_header_may_be_numbers(read):
+    content = "store,1,2\na,10,20\nb,11,21\n"
+    with pytest.raises(DataError, match="header: true"):
+        read(content)
+    assert read(content, header=True).table.column_names == ["store", "1", "2"]
+    with pytest.raises(DataError, match="reads as data"):
+        read("id,,\n1,a,b\n2,c,d\n", header=True)
+
+
+def test_a_stated_header_is_the_same_definition():
+    def definition(**settings):
+        sources = {"raw": {"path": "in", "format": "csv", "columns": {"a": "int"}, **settings}}
+        return definition_of(Pipeline(name="p", warehouse="w", sources=sources, tables={"t": {"input": "raw"}}), "t")
+
+    assert definition(header=True) == definition() != definition(header=False)
+
+
+def test_a_customer_may_be_called_total(read):
+    assert read("customer,note,n\nShell,,100\nBP,,250\nTotal,,170\n").rows[-1] == ("Total", None, "170")
+    assert "keep_totals" in read(SALES + "Total,9.00,\n").rejects[0]["reason"]
+    for amount in ("3.75", "9.00"):
+        assert read(f"{SALES}Total,{amount},\n", keep_totals=True).rows == [*ROWS, ("Total", amount, None)]
+
+
+def test_a_full_row_of_units_is_rejected_only_by_its_types(read):
+    content = "time,temp\ns,degC\n1,2\n3,4\n"
+    assert read(content).rows[0] == ("s", "degC")
+    assert read(content, columns={"time": "int", "temp": "int"}).raw_rejects == ["s,degC"]

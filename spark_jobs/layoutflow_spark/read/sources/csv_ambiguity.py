@@ -12,7 +12,7 @@ from layoutflow_spark.read.sources.options import ReadOptions
 
 
 def may_hide_rows(block: bytes, dialect: CsvDialect, width: int, row_count: int) -> bool:
-    """A quick test of a regularly quoted block: whether a record spans lines that are each as wide as a row."""
+    """A quick test of a regularly quoted block: whether a record starts and ends on lines as wide as a row."""
     if dialect.quote not in block:
         return False
     characters = np.frombuffer(dialect.masked(block), np.uint8)
@@ -25,16 +25,18 @@ def may_hide_rows(block: bytes, dialect: CsvDialect, width: int, row_count: int)
     ends = np.flatnonzero(is_line_end)
     is_quoted = np.flatnonzero(characters == dialect.quote[0]).searchsorted(ends) % 2 == 1
     delimiter_counts = np.diff(np.flatnonzero(is_delimiter).searchsorted(ends), prepend=0)
-    records = np.cumsum(~is_quoted) - ~is_quoted
-    is_unlike_row = (delimiter_counts != width - 1) & (np.diff(ends, prepend=-1) > 2)
-    return bool(np.isin(records[is_quoted], records[is_unlike_row], invert=True).any())
+    edges = np.flatnonzero(np.diff(is_quoted, prepend=False))
+    is_whole = delimiter_counts[edges] == width - 1
+    return bool((is_whole[:-1:2] & is_whole[1::2]).any())
 
 
 def require_clear_quoting(record: bytes, cells: list[bytes], dialect: CsvDialect, width: int) -> None:
     """Raises if `record` would also make sense in a file that has no quoting."""
     lines = [line for line in dialect.masked(record).splitlines() if line]
     is_prose = dialect.delimiter == b"," and any(b", " in cell for cell in cells)
-    if len(lines) > 1 and not is_prose and {line.count(dialect.delimiter) for line in lines} == {width - 1} != {0}:
+    # Only the lines with the two quotes count, so that a ragged row between them hides nothing.
+    outer_widths = {line.count(dialect.delimiter) + 1 for line in lines[:1] + lines[-1:]}
+    if len(lines) > 1 and not is_prose and outer_widths == {width} != {1}:
         raise DataError(
             f"the {len(lines):,} lines from {shown(record.splitlines()[0].decode())} on are one row if quotes enclose "
             f"values, and {len(lines):,} rows if quotes are plain text. Set quote: '\"' or quote: none.",
@@ -61,7 +63,7 @@ def require_clear_backslashes(block: bytes, dialect: CsvDialect, options: ReadOp
         line = block[block.rfind(b"\n", 0, found.start()) + 1 : found.end() + 20].splitlines()[0]
         raise DataError(
             f"{found[0].decode().strip()} in the line {line[-80:].decode(errors='ignore')} may be an escape. "
-            "For a text export of PostgreSQL, MySQL or Redshift, set escape: '\\' and quote: none. "
+            "For a text export of PostgreSQL, MySQL or Redshift, set `delimiter`, escape: '\\' and quote: none. "
             "If backslashes are plain text, set escape: none.",
             code="ambiguous_dialect",
         )

@@ -16,7 +16,12 @@ from layoutflow_spark.read.sources.csv_records import (
     Record,
     dialect_for,
 )
-from layoutflow_spark.read.sources.csv_row_kinds import header_reads_as_data, reads_as_units, title_reads_as_data
+from layoutflow_spark.read.sources.csv_row_kinds import (
+    header_reads_as_data,
+    reads_as_names,
+    reads_as_units,
+    title_reads_as_data,
+)
 from layoutflow_spark.read.sources.faults import shown
 from layoutflow_spark.read.sources.names import MAX_COLUMNS, check_column_count, locate, missing_column, name_key
 from layoutflow_spark.read.sources.options import ReadOptions
@@ -70,6 +75,9 @@ def detect_layout(
                 f"text follows a closing quote in every row, as in {shown(broken[0].decode())}. {QUOTE_ADVICE}.",
                 code="ambiguous_dialect",
             )
+        if top and options.is_export and not options.header and len(wanted) == 1:
+            # Its empty lines are the nulls of a table with one column.
+            return CsvLayout(samples[0].dialect, wanted, 1, b"", start, Counter())
         return None
     if options.header and wanted:
         sample, header_row = _find_header(samples, wanted, required)
@@ -81,11 +89,60 @@ def detect_layout(
     )
     if not options.header:
         return _without_header(sample, wanted, start, options)
-    layout = _with_header(sample, header_row, top, is_declared=bool(wanted))
+    if not wanted:
+        _require_names(sample, header_row, options)
+        _require_clear_title(sample, header_row, top, options, is_delimiter_guessed=len(delimiters) > 1)
+    layout = _with_header(sample, header_row, top, bool(wanted), options)
     return layout._replace(data_start=start + layout.data_start)
 
 
-def _with_header(sample: _Sample, header_row: int, top: bytes, is_declared: bool) -> CsvLayout:
+def _require_names(sample: _Sample, header_row: int, options: ReadOptions) -> None:
+    """Raises if the header may be data. `header: true` vouches for the first row, not for one that was searched for."""
+    is_vouched_for = options.is_header_stated and not header_row
+    if not is_vouched_for and header_reads_as_data(sample.rows[header_row], sample.rows[header_row + 1 :]):
+        raise DataError(
+            f"the row {shown(sample.records[header_row].text.decode())} would be the header, but it reads as data. "
+            "If the file has no header, set header: false; if this is the header, set header: true or declare "
+            "`columns`. Set `comment` for any lines above it.",
+            code="ambiguous_header",
+        )
+
+
+def _require_clear_title(
+    sample: _Sample, header_row: int, top: bytes, options: ReadOptions, is_delimiter_guessed: bool
+) -> None:
+    """Raises if the first row could as well be the header, and nothing marks the row that was found as one."""
+    if not header_row or reads_as_names(sample.rows[header_row], sample.rows[header_row + 1 :]):
+        return
+    dialect, first, header = sample.dialect, sample.records[0], sample.records[header_row]
+    between = dialect.records(top[first.end : header.end])
+    # A blank row sets a title off, but in an export it may be a null.
+    if not options.is_export and any(dialect.is_blank(record.text) for record in between):
+        return
+    readings = f"{shown(first.text.decode())} may be a title above the header {shown(header.text.decode())}, or"
+    if len(sample.rows[0]) == len(sample.rows[header_row]):
+        raise DataError(
+            f"{readings} a header with unnamed columns. Declare `columns`, or set `comment` to the start of the title.",
+            code="ambiguous_header",
+        )
+    if is_delimiter_guessed and len(sample.rows[0]) == 1 and _may_be_one_column(sample, header_row):
+        mark = dialect.delimiter.decode()
+        raise DataError(
+            f"{readings} the header of one column whose values hold {mark!r}. Set `delimiter`: to {mark!r} for a "
+            "title, or for one column to a character that the file does not have.",
+            code="ambiguous_delimiter",
+        )
+
+
+def _may_be_one_column(sample: _Sample, header_row: int) -> bool:
+    """Whether the delimiter is used as text uses it. A tab, a comma without a space and a quoted field are not."""
+    dialect = sample.dialect
+    is_punctuation = dialect.delimiter in b";|" or b", " in sample.records[header_row].text
+    split_rows = (cells for record in sample.records if len(cells := dialect.cells(record.text)) > 1)
+    return is_punctuation and not any(cells[0].startswith(dialect.quote) for cells in split_rows)
+
+
+def _with_header(sample: _Sample, header_row: int, top: bytes, is_declared: bool, options: ReadOptions) -> CsvLayout:
     dialect, header, rows = sample.dialect, sample.records[header_row], sample.rows[header_row + 1 :]
     names = [_text(field) for field in sample.rows[header_row]]
     check_column_count(len(names))
@@ -101,15 +158,9 @@ def _with_header(sample: _Sample, header_row: int, top: bytes, is_declared: bool
         else:
             skipped["title"] += 1
     if not is_declared:
-        if header_reads_as_data(sample.rows[header_row], rows):
-            raise DataError(
-                f"the row {shown(header.text.decode())} would be the header, but it reads as data. If the file has no "
-                "header, set header: false, and `comment` for any lines above the rows. Else declare `columns`.",
-                code="ambiguous_header",
-            )
         names = _column_names(names, rows)
         units = sample.records[header_row + 1] if rows and reads_as_units(rows[0], rows[1:]) else None
-        if units and top.startswith(units.text, end):
+        if units and not options.is_export and top.startswith(units.text, end):
             misplaced.append((units.text.decode(), "reads as the units of the columns, not as data"))
             end = units.end
     return CsvLayout(dialect, names[:width], width, header.text, end, skipped, misplaced)

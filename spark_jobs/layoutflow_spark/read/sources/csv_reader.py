@@ -14,7 +14,7 @@ from layoutflow_spark.read.sources.csv_ambiguity import may_hide_rows, require_c
 from layoutflow_spark.read.sources.csv_escapes import NULL_MARK
 from layoutflow_spark.read.sources.csv_layout import CsvLayout, detect_layout
 from layoutflow_spark.read.sources.csv_records import QUOTE_ADVICE
-from layoutflow_spark.read.sources.csv_row_kinds import TOTAL_LABEL, adds_up, is_labelled_total
+from layoutflow_spark.read.sources.csv_row_kinds import TOTAL_LABEL, adds_up, has_gaps, is_labelled_total
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.tally import Tally
@@ -22,6 +22,7 @@ from layoutflow_spark.read.sources.tasks import FileSplit, RawRows, WantedColumn
 from layoutflow_spark.read.sources.text_blocks import blocks_of, end_of_lines, parts_of
 
 _TAIL_BYTES = 1 << 12
+_UNCONFIRMED_TOTAL = "reads as a total, but its sums cannot be confirmed (if it is data, set keep_totals: true)"
 
 
 def csv_columns(split: FileSplit, options: ReadOptions) -> pa.Schema:
@@ -102,20 +103,23 @@ class _Parser:
             records.pop()
         last = dialect.fields(records[-1].text) if records and records[-1].is_well_quoted else []
         if len(last) == width and is_labelled_total(last):
-            above = [dialect.fields(record.text) for record in records[:-1]] if is_whole_file else []
-            if adds_up(last, above, self.options):
+            above = [dialect.fields(record.text) for record in records[:-1]]
+            if is_whole_file and adds_up(last, above, self.options):
                 self.skipped["total"] += 1
                 records.pop()
-            elif not all(last):
-                yield _rejected([(records.pop().text.decode(), "reads as a total, but its sums cannot be confirmed")])
+            elif has_gaps(last, above):
+                yield _rejected([(records.pop().text.decode(), _UNCONFIRMED_TOTAL)])
         yield from self.rows_of(block[: records[-1].end] if records else b"")
 
     def _has_special_end(self, tail: bytes) -> bool:
+        if self.options.is_export:
+            return False
         if self.layout.width == 1:
-            return self.options.empty_nulls and tail.splitlines()[-1:] == [b""]
+            return tail.splitlines()[-1:] == [b""]
         marks = self.layout.dialect.filler
         last_line = b"".join(tail.rstrip(marks).splitlines()[-1:])
-        return self.options.header and TOTAL_LABEL.match(last_line.lstrip(marks)) is not None
+        may_have_total = self.options.header and not self.options.keep_totals
+        return may_have_total and TOTAL_LABEL.match(last_line.lstrip(marks)) is not None
 
     def _all_at_once(self, block: bytes) -> RawRows | None:
         layout, dialect = self.layout, self.layout.dialect
@@ -157,14 +161,8 @@ class _Parser:
 
     def _is_blank(self, record: bytes) -> bool:
         dialect = self.layout.dialect
-        if not dialect.is_blank(record):
-            return False
         # A file of one column has no other way to write a null.
-        if self.layout.width == 1:
-            return dialect.delimiter in record
-        return (self.options.quoted_nulls or dialect.quote not in record) and (
-            self.options.empty_nulls or dialect.delimiter not in record
-        )
+        return dialect.is_blank(record) and (self.layout.width > 1 or dialect.delimiter in record)
 
     def _reject_reason(self, record: bytes, cells: Sequence[bytes]) -> str | None:
         layout, count = self.layout, len(self.layout.names)
@@ -174,12 +172,19 @@ class _Parser:
             return f"has {len(cells)} fields where at least {count} are expected" if len(cells) < count else None
         if len(cells) != layout.width or (layout.width > count and cells[-1].strip(layout.dialect.quote + b" \t")):
             expected = count if len(cells) == layout.width else layout.width
-            reason = f"has {len(cells)} fields where {expected} are expected"
-            may_be_log = len(cells) > count and not self.options.header
-            return reason + (" (to take only the first, set extra_fields: ignore)" if may_be_log else "")
+            return f"has {len(cells)} fields where {expected} are expected{self._width_advice(len(cells))}"
         if record.removeprefix("\ufeff".encode()) == layout.header and layout.width > 1:
             return "repeats the header"
         return None
+
+    def _width_advice(self, field_count: int) -> str:
+        options, count, advice = self.options, len(self.layout.names), []
+        # Only a header of several names confirms a guessed delimiter.
+        if options.delimiter is None and (count == 1 or not options.header):
+            advice.append(f"if {self.layout.dialect.delimiter.decode()!r} is not the delimiter, set `delimiter`")
+        if field_count > count and not options.header:
+            advice.append("to take only the first fields, set extra_fields: ignore")
+        return f" ({'; '.join(advice)})" if advice else ""
 
     @property
     def _ends_with_delimiter(self) -> bool:

@@ -27,6 +27,8 @@ class CsvMarks(NamedTuple):
     quote: bytes | None
     escape: bytes | None
     comment: bytes | None
+    keeps_empty_rows: bool
+    """Whether delimiters with nothing between them are a row of nulls, and only an empty line is blank."""
 
     @classmethod
     def of(cls, options: ReadOptions) -> Self:
@@ -36,6 +38,7 @@ class CsvMarks(NamedTuple):
             # A quote that is escaped by a quote is RFC 4180.
             None if escape in ("none", quote) else escape.encode(),
             options.comment.encode() if options.comment else None,
+            options.is_export,
         )
 
 
@@ -54,6 +57,7 @@ class CsvDialect:
     def __init__(self, delimiter: str, marks: CsvMarks, is_spaced: bool = False) -> None:
         """With `is_spaced`, a space after the delimiter is part of the delimiter."""
         self._is_spaced, self._comment = is_spaced, marks.comment
+        self._keeps_empty_rows = marks.keeps_empty_rows
         self.delimiter, self.quote = delimiter.encode(), marks.quote or _NO_QUOTE
         self.filler = self.delimiter + self.quote + b" \t\r\n"
         """The characters of rows that hold nothing."""
@@ -176,6 +180,8 @@ class CsvDialect:
         return [cell[1:-1].replace(quote * 2, quote) if cell[:1] == quote else cell for cell in cells]
 
     def is_blank(self, record: bytes) -> bool:
+        if self._keeps_empty_rows:
+            return not record
         return not record.strip(self.filler) and not any(map(bytes.strip, self.fields(record)))
 
     def joined(self, rows: list[list[bytes]]) -> bytes:

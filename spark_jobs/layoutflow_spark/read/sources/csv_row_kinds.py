@@ -49,6 +49,11 @@ def header_reads_as_data(header: Row, below: Sequence[Row]) -> bool:
     return bool(values) and not are_years and not are_positions and _fits(header, below) is not False
 
 
+def reads_as_names(row: Row, below: Sequence[Row]) -> bool:
+    """Whether `row` has text above a column of numbers or times, as only a header does."""
+    return _fits(row, below) is False
+
+
 def title_reads_as_data(title: Row, below: Sequence[Row], width: int) -> bool:
     if len(title) != width or title[0].rstrip().endswith(b":"):
         return False
@@ -68,6 +73,12 @@ def reads_as_units(row: Row, below: Sequence[Row]) -> bool:
 def is_labelled_total(row: Row) -> bool:
     label, *values = [field.strip() for field in row if field.strip()] or [b""]
     return bool(TOTAL_LABEL.fullmatch(label) and values and all(re.search(rb"\d", value) for value in values))
+
+
+def has_gaps(row: Row, above: Sequence[Row]) -> bool:
+    """Whether `row` leaves a column empty that is in use. With no rows to compare, every column is."""
+    empty = [at for at, field in enumerate(row) if not field]
+    return any(not above or any(other[at] for other in above if at < len(other)) for at in empty)
 
 
 def adds_up(total: Row, above: Sequence[Row], options: ReadOptions) -> bool:

@@ -19,6 +19,8 @@ class ReadOptions:
     escape: str | None
     comment: str | None
     header: bool
+    is_header_stated: bool
+    keep_totals: bool
     extra_fields: str | None
     null_values: tuple[str, ...]
     quoted_nulls: bool
@@ -35,6 +37,12 @@ class ReadOptions:
     def of(cls, source: "Source", timezone: str) -> Self:
         shared = {field.name: getattr(source, field.name) for field in fields(cls) if field.name != "timezone"}
         return cls(timezone=timezone, **shared)
+
+    @property
+    def is_export(self) -> bool:
+        """Whether the settings are those of a database's export, which has no rows that are only for the eye."""
+        has_escapes = self.escape not in (None, "none") or "\\N" in self.null_values
+        return has_escapes or not self.quoted_nulls or not self.empty_nulls
 
     def for_column(self, name: str) -> Self:
         """These options with the column's own formats, where formats are given by column."""

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 from layoutflow.model.periods import Interval
 
-ALL_TIME = Interval(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
+_ALL_TIME = Interval(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
 
 
 @dataclass(frozen=True)
@@ -14,5 +14,5 @@ class Request:
     """The starts of the run's periods, oldest first."""
     rebuild: bool = False
     dry_run: bool = False
-    bounds: Interval = ALL_TIME
+    bounds: Interval = _ALL_TIME
     """Only batches that start in it are written. It is narrowed to find the batch that fails a longer run."""

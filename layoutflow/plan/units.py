@@ -14,7 +14,6 @@ from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.sql_structure import has_union
 from layoutflow.plan.change import Change, Unit
 from layoutflow.plan.inputs import Input
-from layoutflow.plan.request import ALL_TIME
 from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedInput, SlicedSource
 
 _WHOLE = "all:"
@@ -91,7 +90,7 @@ class UnitPlanner:
 
     def _is_in_bounds(self, key: str) -> bool:
         bounds = self.change.request.bounds
-        return bounds is ALL_TIME or key == NO_DATE or bounds.start <= self.period.moment(start_of(key)) < bounds.end
+        return not self.change.stamps_batches or bounds.start <= self.period.moment(start_of(key)) < bounds.end
 
     def _is_stale(self, key: str) -> bool:
         change, stored = self.change, self._stored.get(key)
@@ -155,7 +154,6 @@ class UnitPlanner:
 
     def _require_own_deliveries(self) -> None:
         """Raises if a period of the run has something to load, and nothing of it can be loaded."""
-
         errors = {}
         for start, keys in self._keys_of.items() if self._sources else ():
             found = {key: self._delay_of(key) for key in keys}

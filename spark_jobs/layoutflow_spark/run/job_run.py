@@ -1,19 +1,18 @@
 """Runs a job's steps for its periods, many in each commit, and narrows a failure down to the period that causes it."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import date
-from typing import NamedTuple
 
 from layoutflow.audit.inspection import audit_run
 from layoutflow.audit.receipts import Receipt, write_receipt
 from layoutflow.audit.text import failure_message
-from layoutflow.errors import AuditError, DataError, MissingInputError
+from layoutflow.errors import AuditError, MissingInputError
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
-from layoutflow.model.periods import Interval, key_of, label
+from layoutflow.model.periods import Interval, label
 from layoutflow.plan.request import Request
 from layoutflow.plan.units import UndeliveredError
 from layoutflow.results import RunReport
@@ -24,17 +23,8 @@ from layoutflow.submit.planning import NO_PLANS, Plans
 from layoutflow.submit.requests import requests_of
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.dry_run import DryRun
-from layoutflow_spark.run.failures import describe_failure
+from layoutflow_spark.run.failed_periods import Failed, all_of, in_order, is_of_a_period
 from layoutflow_spark.run.steps import run_step
-
-DETAILED_FAILURES = 20
-
-
-class _Failed(NamedTuple):
-    step: str
-    error: Exception
-    start: date | None = None
-    """None: the step failed as a whole, since it does not take its input period by period."""
 
 
 def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans = NO_PLANS) -> None:
@@ -51,16 +41,16 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
                     emit(Event(finished_share=share))
         done += len(request.periods)
         if run.failures and not job.keep_going:
-            raise _in_order(run.failures)[0].error
+            raise in_order(run.failures)[0].error
     if run.failures:
-        raise _all_of(job, run.failures)
+        raise all_of(job, run.failures)
 
 
 class _JobRun:
     def __init__(self, engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plans) -> None:
         self._engine, self._job, self._emit, self._plans = engine, job, emit, dict(plans)
         self._skipped: set[str] = set()
-        self.failures: list[_Failed] = []
+        self.failures: list[Failed] = []
 
     def steps(self, request: Request, dry_run: DryRun | None) -> Iterator[str]:
         """Runs each step for the periods that the steps before it have passed, and yields its name."""
@@ -85,9 +75,9 @@ class _JobRun:
         try:
             report = self._write(step, request, dry_run)
         except Exception as error:
-            if not (_is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
+            if not (is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
                 if self._job.keep_going and self.failures:
-                    raise _all_of(self._job, [*self.failures, _Failed(step, error)], is_cut_short=True) from error
+                    raise all_of(self._job, [*self.failures, Failed(step, error)], is_cut_short=True) from error
                 raise
             return self._go_around(error, step, request, dry_run)
         self._emit(Event(report=report))
@@ -105,19 +95,19 @@ class _JobRun:
         sources = [job.pipeline.sources.get(name) for name in table.reads] if table else []
         is_latest = table and table.write_mode == "replace" and any(source and source.is_dated for source in sources)
         if is_latest and periods[1:] and not dry_run:
-            self.failures.append(_Failed(step, error, periods[-1]))
+            self.failures.append(Failed(step, error, periods[-1]))
             return self._latest_that_passes(step, replace(request, periods=periods[:-1]))
         if isinstance(error, UndeliveredError) and error.by_period.keys() <= set(periods):
             for start, missing in error.by_period.items():
                 missing.add_note(step)
-                self.failures.append(_Failed(step, missing, start))
+                self.failures.append(Failed(step, missing, start))
             first = min(error.by_period)
             rest = [start for start in periods if (start not in error.by_period if job.keep_going else start < first)]
             bounds = request.bounds if job.keep_going else Interval(request.bounds.start, period.moment(first))
             return self._attempt(step, replace(request, periods=tuple(rest), bounds=bounds), dry_run)
         is_by_period = is_latest or (table and table.takes_batches)
         if not (is_by_period and periods[1:]) or isinstance(error, MissingInputError) or dry_run:
-            self.failures.append(_Failed(step, error, periods[0] if is_by_period and not periods[1:] else None))
+            self.failures.append(Failed(step, error, periods[0] if is_by_period and not periods[1:] else None))
             return set()
         middle, count = len(periods) // 2, len(self.failures)
         cut = period.moment(periods[middle])
@@ -152,33 +142,6 @@ class _JobRun:
             self._emit(Event(audit=result))
             if not result.passed:
                 raise AuditError(failure_message(result), code="audit_failed")
-
-
-def _is_of_a_period(error: Exception) -> bool:
-    """Whether other periods may well pass. A wrong query, or a store that is down, fails them all."""
-    return isinstance(describe_failure(error, quietly=True).error, DataError | MissingInputError)
-
-
-def _in_order(failures: Sequence[_Failed]) -> list[_Failed]:
-    return sorted(failures, key=lambda failed: (failed.start is None, key_of(failed.start) if failed.start else ""))
-
-
-def _all_of(job: Job, failures: Sequence[_Failed], is_cut_short: bool = False) -> Exception:
-    lines = []
-    for number, failed in enumerate(_in_order(failures)):
-        failure = describe_failure(failed.error, quietly=True)
-        detail = failure.message if number < DETAILED_FAILURES or not failed.start else failed.step
-        lines.append(f"  {label(failed.start) if failed.start else 'as a whole'} [{failure.code}] {detail}")
-    count, name = len({failed.start for failed in failures} - {None}), job.pipeline.batch_period.name
-    head = [f"{count:,} of {len(job.periods):,} {name}(s) failed."] if count else []
-    if behind := dict.fromkeys(failed.step for failed in failures if not failed.start):
-        head.append(f"Not up to date, like the tables that read them: {', '.join(behind)}.")
-    return DataError(
-        "\n".join(
-            [" ".join([*head, "The last error ended the run." if is_cut_short else "The rest is done."]), *lines]
-        ),
-        code="periods_failed",
-    )
 
 
 @contextmanager

@@ -49,6 +49,7 @@ def looks_like(shown, printed):
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_every_command_prints_what_the_tutorial_shows(tmp_path):
     commands, outputs = zip(*steps(), strict=True)
     results = follow(commands, tmp_path)

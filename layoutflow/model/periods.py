@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from typing import ClassVar, Literal, NamedTuple
 from zoneinfo import ZoneInfo
@@ -29,6 +29,14 @@ def key_of(start: date) -> str:
 def start_of(key: str) -> date:
     """The start that a batch key, or any ISO date or time, names."""
     return date.fromisoformat(key) if len(key) <= len("2026-01-31") else datetime.fromisoformat(key)
+
+
+def is_date_key(text: str | None) -> bool:
+    """Whether `text` is a date, spelled like 2026-01-31."""
+    try:
+        return str(date.fromisoformat(f"{text}")) == text
+    except ValueError:
+        return False
 
 
 def label(start: date) -> str:
@@ -92,6 +100,14 @@ class Period(ABC):
     def holds(self, inner: "Period") -> bool:
         """Whether each of the `inner` periods lies within one of these."""
         return inner.name in self.made_of or inner == self or (inner.name == self.name and not inner.fields)
+
+    def read_in(self, timezone: str) -> "Period":
+        """These periods as a pipeline of that zone takes them. A date is the same date in every zone."""
+        return replace(self, timezone=timezone) if self.column_type == "date" else self
+
+    def local(self, start: date) -> date:
+        """A start of any period by this zone's clock."""
+        return start.astimezone(self.zone) if isinstance(start, datetime) else start
 
     def named_by(self, when: date) -> tuple[date, ...]:
         """The periods that a date or a time stands for. A time without an offset is in this time zone."""

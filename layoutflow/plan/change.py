@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date
 from typing import Literal, NamedTuple
 
 from layoutflow.formats.records import WHOLE_INPUT, Batch, Description, StoredLayout, StoredPeriod, Writer
@@ -135,10 +135,7 @@ class Change:
 
     def label(self, key: str) -> str:
         """A unit's name as a user would type it: an hour is in the pipeline's time zone."""
-        if key == NO_DATE:
-            return key
-        start = start_of(key)
-        return label(start.astimezone(self.pipeline.batch_period.zone) if isinstance(start, datetime) else start)
+        return key if key == NO_DATE else label(self.pipeline.batch_period.local(start_of(key)))
 
     def description(self, columns: Mapping[str, str]) -> Description:
         """What the table is once this change has written these columns."""

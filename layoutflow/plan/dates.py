@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from datetime import date
 
 from layoutflow.errors import PipelineError
 from layoutflow.formats.records import Batch
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.expressions import shifts_time
+from layoutflow.model.periods import is_date_key
 from layoutflow.model.slice_rules import window_of
 from layoutflow.plan.batches import require_held
 from layoutflow.plan.change import Change
@@ -89,10 +89,7 @@ def _date_columns(read: TableInput) -> list[str]:
 
     def is_date_text(column: str) -> bool:
         values = {partition_values(folder).get(column) for folder in {*folders, *read.state.folder_versions}} - {None}
-        try:
-            return bool(values) and all(str(date.fromisoformat(f"{value}")) == value for value in values)
-        except ValueError:
-            return False
+        return bool(values) and all(map(is_date_key, values))
 
     by_type = [name for name in read.description.layout.partition_by if kinds[name] == "date"]
     return by_type or [

@@ -102,11 +102,9 @@ class TableInput:
         return replace(self, folders=set(parts)) if self.batches is None else replace(self, batches=set(parts))
 
     def shape(self, timezone: str) -> Shape:
-        """A date is the same date in every time zone, so batches of dates take the reader's."""
         stored, period = self.description.period or StoredPeriod(name=Day.name, timezone=timezone), None
         if self.description.keeps_batches:
-            period = period_named(stored.name, stored.timezone, stored.fields)
-            period = replace(period, timezone=timezone) if period.column_type == Day.column_type else period
+            period = period_named(stored.name, stored.timezone, stored.fields).read_in(timezone)
         return Shape(period, self.description.layout.partition_by)
 
     def has_changed(self, pipeline: Pipeline) -> bool:

@@ -3,13 +3,12 @@
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from datetime import date
 from functools import cached_property
 
 from layoutflow.formats.records import WHOLE_INPUT
 from layoutflow.layout.data_file import BATCH_COLUMN
-from layoutflow.model.periods import start_of
+from layoutflow.model.periods import is_date_key, start_of
 from layoutflow.plan.change import Change
 from layoutflow.plan.slices import NO_DATE
 from layoutflow_spark.checks.spec import Part
@@ -37,7 +36,7 @@ class Parts:
         dated = [
             name
             for at, name in enumerate(self._columns)
-            if (values := {part[at] for part in (*self.rows, *self._stored)} - {None}) and all(map(_is_date, values))
+            if (values := {part[at] for part in (*self.rows, *self._stored)} - {None}) and all(map(is_date_key, values))
         ]
         return dated[0] if len(dated) == 1 else None
 
@@ -102,9 +101,3 @@ class Parts:
         for file in change.stored.files:
             stored[change.partition_of(file.folder) if self._columns else ()] += file.rows
         return stored
-
-
-def _is_date(text: str | None) -> bool:
-    with suppress(ValueError):
-        return str(date.fromisoformat(f"{text}")) == text
-    return False

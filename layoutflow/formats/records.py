@@ -1,7 +1,7 @@
 """The stored format: commit records, and the state that they add up to."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Self, TypeVar
 
 from pydantic import ConfigDict, Field, ValidationError
@@ -63,6 +63,10 @@ class Description(Stored):
     """The columns that the pipeline wrote, with their Spark types. Others may have added more to a Delta table."""
     period: StoredPeriod | None = None
     """What one batch covers. None: a day, or the table has no batches."""
+    late_columns: tuple[str, ...] = ()
+    """Those that were added later, and that older files lack until a relayout."""
+    former_names: Mapping[str, str] = {}
+    """Today's name for each earlier name of a column."""
 
     @property
     def layout(self) -> Layout:
@@ -106,8 +110,35 @@ class Batch(Stored):
     """The commit that wrote it, if someone else has changed its rows since."""
     is_lost: bool = False
     """Whether someone undid its commit, so that it must be loaded again."""
+    is_retracted: bool = False
+    """Whether its rows were taken out, to stay out until its input changes."""
     side_files: tuple[str, ...] = ()
     """The files beside the table that belong to it, relative to the warehouse: rejects and delete markers."""
+
+
+class Forward(Stored):
+    """A change of definition that left the earlier rows as they were."""
+
+    start: str
+    """The key of the first period that it holds for."""
+    settings: tuple[str, ...]
+
+
+class Deletion(Stored):
+    """Rows that were deleted by a condition."""
+
+    id: str
+    """The same in the tables downstream that have followed it."""
+    where: str
+    names: Mapping[str, str] = {}
+    """The table's column for each name in `where`, if it was given for a table upstream."""
+    through: str
+    """The key of the newest period that the table held. Later batches may bring such rows again."""
+    is_followed: bool = False
+    """Whether it was made upstream, so that this table's input lacks the rows too."""
+    batches: tuple[str, ...] = ()
+    """Those that lost rows."""
+    version: int = 0
 
 
 class Writer(Stored):
@@ -124,6 +155,11 @@ class Writer(Stored):
     day: str = ""
     """The key of the newest period that it was run for."""
     batches: Mapping[str, Batch] = {}
+    forwards: tuple[Forward, ...] = ()
+    adopted_through: str = ""
+    """The key of the last period that another job wrote. Its rows are all in the batch of that key."""
+    code: str = ""
+    """A digest of the part of its module that a `python` transform uses."""
     delta_transaction: int | None = None
     """In a Delta table, the transaction version of this writer's last commit."""
 
@@ -157,6 +193,16 @@ class Record(Stored):
     side_remove: tuple[str, ...] = ()
     """The rejects and delete markers that go, relative to the warehouse."""
     changed_folders: tuple[str, ...] = ()
+    keeps_batches: bool = False
+    """Whether the batches count as unchanged, so that no table takes them in again."""
+    deletion: Deletion | None = None
+    expires: Mapping[str, tuple[str, ...]] = {}
+    """What this commit adds to the state's `expired`."""
+
+    @property
+    def changes_data(self) -> bool:
+        """Whether the tables downstream must follow it."""
+        return self.writer_name is not None and (not self.keeps_batches or self.deletion is not None)
 
     @property
     def side_add(self) -> list[str]:
@@ -169,13 +215,18 @@ class TableState(Stored):
     format_version: int = 1
     version: int = 0
     data_version: int = 0
-    """The last commit that was not a compaction."""
+    """The last commit that the tables downstream must follow: no compaction, relayout or expiry."""
+    arranged_in: int = 0
+    """The last commit that they need not follow, but a catalog must: a relayout or an expiry."""
     description: Description | None = None
     """None until a pipeline has written the table."""
     writers: Mapping[str, Writer] = {}
     files: tuple[DataFile, ...] = ()
     folder_versions: Mapping[str, int] = {}
     """The commit that last changed, or emptied, each partition."""
+    deletions: tuple[Deletion, ...] = ()
+    expired: Mapping[str, tuple[str, ...]] = {}
+    """The partitions from which `retain` has dropped rows: by batch, or where there are none by partition."""
 
     @property
     def fingerprint(self) -> str:
@@ -199,20 +250,41 @@ class TableState(Stored):
         # Another job's table changes behind our back, so its files are not tracked.
         update: dict[str, object] = {"version": version, "files": files if description else ()}
         if record.writer_name:
-            before = self.writers.get(record.writer_name, Writer())
-            earlier = {} if record.forgets_batches else before.batches
-            written = {
-                key: batch.model_copy(update={"version": version}) for key, batch in record.writer.batches.items()
-            }
-            defined_in = before.defined_in if before.is_defined_as(record.writer.definition) else version
-            writer = record.writer.model_copy(update={"batches": {**earlier, **written}, "defined_in": defined_in})
+            expired = self._expired_after(record)
             update |= {
-                "data_version": version,
+                "data_version" if record.changes_data else "arranged_in": version,
                 "description": description,
-                "writers": {**self.writers, record.writer_name: writer},
-                "folder_versions": {**self.folder_versions, **dict.fromkeys(record.changed_folders, version)},
+                "writers": {**self.writers, record.writer_name: self._writer_after(record, expired)},
+                "expired": expired,
             }
+        if record.changes_data:
+            update["folder_versions"] = {**self.folder_versions, **dict.fromkeys(record.changed_folders, version)}
+        if record.deletion:
+            update["deletions"] = (*self.deletions, record.deletion.model_copy(update={"version": version}))
         return self.model_copy(update=update)
+
+    def _writer_after(self, record: Record, expired: Collection[str]) -> Writer:
+        before, version = self.writers.get(record.writer_name or "", Writer()), self.version + 1
+        earlier, written = before.batches, record.writer.batches
+        if record.forgets_batches:
+            # These have no rows that a rebuild could make again, and the tables downstream still ask for them.
+            earlier = {
+                key: batch.model_copy(update={"rows": 0, "side_files": ()})
+                for key, batch in earlier.items()
+                if batch.is_retracted or key in expired
+            }
+        if not record.keeps_batches:
+            written = {key: batch.model_copy(update={"version": version}) for key, batch in written.items()}
+        is_same = record.keeps_batches or before.is_defined_as(record.writer.definition)
+        return record.writer.model_copy(
+            update={"batches": {**earlier, **written}, "defined_in": before.defined_in if is_same else version}
+        )
+
+    def _expired_after(self, record: Record) -> dict[str, tuple[str, ...]]:
+        """A batch or partition that is written again is whole again."""
+        renewed = set() if record.keeps_batches else {*record.writer.batches, *record.changed_folders}
+        expired = {key: folders for key, folders in self.expired.items() if key not in renewed}
+        return expired | {key: tuple(sorted({*expired.get(key, ()), *new})) for key, new in record.expires.items()}
 
 
 StoredFile = TypeVar("StoredFile", bound=Stored)

@@ -1,6 +1,6 @@
 """A pipeline: one DAG of tables and compactions."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import date, time, timedelta
 from graphlib import TopologicalSorter
 from pathlib import Path
@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from layoutflow.errors import PipelineError
+from layoutflow.errors import PipelineError, nearest
 from layoutflow.model import locations
 from layoutflow.model.base import (
     DagName,
@@ -208,6 +208,22 @@ class Pipeline(Settings):
         if step in self.compact:
             return [name for name in self.tables if self.table_ref(name) == self.table_ref(step)]
         return [writer for name in self.tables[step].reads for writer in writers_of(name, self.tables)]
+
+    def readers_of(self, step: str) -> list[str]:
+        """The table steps that read the table of `step`."""
+        return [name for name in self.tables if step in self.upstream_of(name)]
+
+    def steps_named(self, names: Collection[str]) -> tuple[str, ...]:
+        """These steps in their order, or all if none is named. A stored table's name stands for all its writers."""
+        chosen = set()
+        for name in names:
+            found = [name] if name in self.steps else writers_of(name, self.tables)
+            if not found:
+                raise PipelineError(
+                    f"{self.name} has no table {name!r}. {nearest(name, self.steps)}", code="bad_argument"
+                )
+            chosen.update(found)
+        return tuple(step for step in self.steps if step in chosen or not names)
 
     def may_be_skipped(self, step: str) -> bool:
         """Whether `step` can sit out while a table that it reads does not exist. No later run would take its files."""

@@ -80,6 +80,8 @@ class Table(Settings):
     merge: Merge | None = None
     into: StepName | None = None
     """The stored table's name, where several scoped merges share one."""
+    retain: Duration | None = None
+    """Drop the days that are this much older than the newest period: by the date partition, or else by batch."""
     vacuum: Duration | None = None
     """Delete Delta's dead files once they are this old."""
     max_rejected: Annotated[float, BeforeValidator(_count_or_share), WithJsonSchema({"type": ["number", "string"]})] = (

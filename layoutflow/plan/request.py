@@ -2,10 +2,25 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
+from typing import Literal
 
 from layoutflow.model.periods import Interval
+from layoutflow.results import Stored
 
 _ALL_TIME = Interval(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
+
+
+class Action(Stored):
+    """Something that is done to a table's stored rows, in place of a run. It takes in no delivery."""
+
+    kind: Literal["adopt", "delete", "retract", "expire", "follow"]
+    """adopt takes a table over through the last period. retract takes out the periods' batches.
+
+    follow brings a table up to date with its input tables.
+    """
+    where: str = ""
+    id: str = ""
+    """Tells a retried delete from a new one."""
 
 
 @dataclass(frozen=True)
@@ -16,3 +31,7 @@ class Request:
     dry_run: bool = False
     bounds: Interval = _ALL_TIME
     """Only batches that start in it are written. It is narrowed to find the batch that fails a longer run."""
+    relayout: bool = False
+    forward: bool = False
+    force: bool = False
+    action: Action | None = None

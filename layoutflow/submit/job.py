@@ -6,6 +6,7 @@ from pydantic import Field
 
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import SparkSettings
+from layoutflow.plan.request import Action
 from layoutflow.results import PeriodStart, Stored
 
 # These lie beside the job's file, if the driver runs beside the submitter.
@@ -25,6 +26,14 @@ class Job(Stored):
     periods: tuple[PeriodStart, ...]
     """Their starts, oldest first."""
     rebuild: bool = False
+    relayout: bool = False
+    """Bring the stored rows into the declared layout, format and columns first."""
+    forward: bool = False
+    """Let a changed definition hold from the first period on."""
+    force: bool = False
+    """Take the periods' deliveries as they stand, also where that loses rows."""
+    action: Action | None = None
+    """Done to the first step's table. The other steps follow it."""
     dry_run: bool = False
     keep_going: bool = False
     """Leave out a period that fails, and fail at the end."""

@@ -1,6 +1,7 @@
 """What a table's own SQL or Python depends on. Nothing is imported to tell."""
 
 import ast
+import hashlib
 import re
 import sys
 from importlib.machinery import PathFinder
@@ -8,6 +9,7 @@ from importlib.machinery import PathFinder
 from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, parameters_in
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import Table
+from layoutflow.plan.reachable_code import reachable_code
 
 
 def module_tree(pipeline: Pipeline, reference: str) -> ast.Module:
@@ -20,6 +22,15 @@ def module_tree(pipeline: Pipeline, reference: str) -> ast.Module:
     return ast.parse(source or "")
 
 
+def used_code_digest(pipeline: Pipeline, reference: str) -> str:
+    """A digest of what the function of `module:function` can reach in its module."""
+    return hashlib.sha256(_used_code(pipeline, reference).encode()).hexdigest()[:16]
+
+
+def _used_code(pipeline: Pipeline, reference: str) -> str:
+    return reachable_code(module_tree(pipeline, reference), reference)
+
+
 def parameters_of(pipeline: Pipeline, table: Table) -> set[str]:
     """Those in its expressions, and those that its `python` function takes as keyword-only arguments."""
     names = {name for text in table.expressions.values() for name in parameters_in(text)}
@@ -30,7 +41,7 @@ def parameters_of(pipeline: Pipeline, table: Table) -> set[str]:
 
 
 def reads_clock(pipeline: Pipeline, table: Table) -> bool:
-    code = ast.unparse(module_tree(pipeline, table.python)) if table.python else ""
+    code = _used_code(pipeline, table.python) if table.python else ""
     in_python = re.search(
         r"current_(date|timestamp)|\b(now|utcnow|today|curdate|localtimestamp)\(", code, re.IGNORECASE
     )

@@ -35,7 +35,7 @@ def load_pipeline(path: str | Path) -> Pipeline:
     except InvalidPipelineError as error:
         document.problems += error.problems
     except ValidationError as error:
-        document.problems += [*_field_problems(error), *_problems_among_valid_parts(settings, error)]
+        document.problems += [*field_problems(error), *_problems_among_valid_parts(settings, error)]
     located = sorted({(document.line_of(where), ".".join(map(str, where)), what) for where, what in document.problems})
     raise PipelineError(
         "\n".join(f"{path}:{line}: {key}: {what}" for line, key, what in located), code="invalid_pipeline"
@@ -129,7 +129,7 @@ def _syntax_advice(lines: bytes) -> str:
     return "Check the indentation; quote values with : { [ or *."
 
 
-def _field_problems(error: ValidationError) -> Problems:
+def field_problems(error: ValidationError) -> Problems:
     details = error.errors()
     for detail in details:
         kind, given = detail["type"], detail["input"]

@@ -2,12 +2,14 @@
 
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from layoutflow.audit.rules import finding
 from layoutflow.errors import ConflictError
 from layoutflow.formats.retry import retry_on_conflict
+from layoutflow.formats.staging import Staging
 from layoutflow.model.variables import expand_environment
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan
@@ -21,7 +23,7 @@ from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.compact import compact
 from layoutflow_spark.run.dry_run import DryRun
 from layoutflow_spark.run.maintenance import maintain
-from layoutflow_spark.run.table_write import write_table
+from layoutflow_spark.run.table_write import write_change
 
 SHUFFLE_PARTITION_BYTES = 16 * MIB
 """The compressed input for each shuffle partition. Adaptive execution joins those that turn out small."""
@@ -79,15 +81,21 @@ def _resolved(engine: Engine, change: Change) -> Change:
 
 
 def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:
+    with engine.sql_settings(_sql_settings(change, engine.is_local)), staging_for(change) as staging:
+        if not change.upserts:
+            return write_change(engine, change, staging, plans_only)
+        from layoutflow_spark.run.merge import merge  # It imports pyspark, which a plain write does not need.
+
+        return merge(engine, change, staging)
+
+
+@contextmanager
+def staging_for(change: Change) -> Iterator[Staging]:
     target = change.target
     staging = target.staging()
     try:
-        with engine.sql_settings(_sql_settings(change, engine.is_local)), staging:
-            if not change.upserts:
-                return write_table(engine, change, staging, plans_only)
-            from layoutflow_spark.run.merge import merge  # It imports pyspark, which a plain write does not need.
-
-            return merge(engine, change, staging)
+        with staging:
+            yield staging
     except (ConflictError, NothingToDo):
         raise
     except Exception as error:

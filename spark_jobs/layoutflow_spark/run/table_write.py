@@ -13,7 +13,7 @@ from layoutflow_spark.checks.spec import Observed
 from layoutflow_spark.checks.verdict import judge
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import TableScan
-from layoutflow_spark.run.new_rows import checked_row_counts, new_rows
+from layoutflow_spark.run.new_rows import NewRows, checked_row_counts, new_rows
 from layoutflow_spark.run.publish import audit_findings, check_before_publishing, publish, reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.run.thin_input import require_rows
@@ -22,9 +22,15 @@ from layoutflow_spark.write.layout_write import LayoutWrite
 from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT
 
 
-def write_table(engine: Engine, change: Change, staging: Staging, plans_only: bool = False) -> Outcome:
+def write_change(engine: Engine, change: Change, staging: Staging, plans_only: bool = False) -> Outcome:
     inputs = StepInputs(engine, change, staging.path)
-    columns, exchange, query = new_rows(inputs, staging.path)
+    return write_new_rows(inputs, new_rows(inputs, staging.path), staging, plans_only)
+
+
+def write_new_rows(inputs: StepInputs, brought: NewRows, staging: Staging, plans_only: bool = False) -> Outcome:
+    """Checks, lays out and commits rows that are in an exchange. A user's own job has no `change.inputs`."""
+    engine, change = inputs.engine, inputs.change
+    columns, exchange, query = brought
     new = exchange.totals
     rows = checked_row_counts(inputs, new.weights[READ_WEIGHT], new.weights[KEPT_WEIGHT], new.row_count)
     if strange := new.rows_by_batch.keys() - change.batches.keys():

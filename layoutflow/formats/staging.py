@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Self
 
 from layoutflow.errors import ConflictError
+from layoutflow.formats.conversion_records import require_unconverted
 from layoutflow.formats.records import Record, TableState
 from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
@@ -49,6 +50,9 @@ class Staging(ABC):
         self._heart.join()
         if error is None or not self.is_needed_by_record:
             self.storage.delete_folder(self.path)
+        if isinstance(error, Exception) and not isinstance(error, ConflictError):
+            # A conversion takes away staged files, dead files and logs, so this write may fail in any way.
+            require_unconverted(self.table, self.state)
 
     @abstractmethod
     def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:

@@ -25,6 +25,10 @@ def _fields_within(kind: Any) -> list[Mapping[str, Any]]:
     return [*kind.get("fields", ()), *(field for part in _TYPE_PARTS for field in _fields_within(kind.get(part)))]
 
 
+def has_comment(field: Mapping[str, Any]) -> bool:
+    return bool(field["metadata"].get("comment")) or any(map(has_comment, _fields_within(field["type"])))
+
+
 def has_rule(field: Mapping[str, Any]) -> bool:
     """Whatever a field states beyond its type, its comment and its mapping is a rule, known to us or not."""
     stated = {key for key in field["metadata"] if not key.startswith(("comment", "delta.columnMapping."))}

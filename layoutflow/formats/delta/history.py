@@ -5,11 +5,13 @@ from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.conversion_records import Conversion, Conversions
 from layoutflow.formats.delta import version_1
 from layoutflow.formats.delta.commits import Commit, commits_since, file_key, last_version_without, read_commit
 from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.delta.records import DeltaRecord, is_staged, read_records
 from layoutflow.formats.records import Batch, Record, TableState
+from layoutflow.model.table_ref import PathRef
 
 
 class History(NamedTuple):
@@ -38,11 +40,14 @@ def read_history(path: str, log: DeltaLog | None, may_write: bool) -> History:
     if log and fitting:
         newest = max(fitting, key=lambda record: (record.read_version, record.base.version))
         return _replay(newest.base, newest.read_version, log, records)._replace(obsolete=obsolete)
-    if finished:
+    conversion = Conversions.of(PathRef(path)).last
+    if finished := [record for record in finished if not conversion or record.base.version >= conversion.version]:
         # The log that they belong to was removed or cut short.
         newest = max(finished, key=lambda record: record.base.version)
         state, version = newest.base.after(newest.change), None
         is_ours = log is None or log.id == newest.log_id
+    elif conversion:
+        state, version, is_ours = _converted_state(conversion, log)
     else:
         state, version, is_ours = version_1.stored_state(path, log, may_write)
     if not (state.description and is_ours):
@@ -54,6 +59,15 @@ def read_history(path: str, log: DeltaLog | None, may_write: bool) -> History:
     table_id = hashlib.sha256(state.fingerprint.encode()).hexdigest()[:32]
     lost = lost.model_copy(update={"description": state.description.model_copy(update={"table_id": table_id})})
     return History(_after_change(lost, {""}, lost.version + 1), obsolete=obsolete)
+
+
+def _converted_state(conversion: Conversion, log: DeltaLog | None) -> version_1.StoredState:
+    """Until our next commit, the conversion's record serves as the table's."""
+    record = conversion.record()
+    log_id, _, version = record.first_commit.partition(":")
+    is_its_log = log is not None and log.id == log_id
+    state = record.state.model_copy(update={"files": ()})
+    return version_1.StoredState(state, int(version) if is_its_log else None, is_its_log or log is None)
 
 
 def _writer(record: DeltaRecord) -> str:

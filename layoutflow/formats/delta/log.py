@@ -78,7 +78,7 @@ class DeltaLog:
         self.properties: Mapping[str, str] = metadata.configuration
         self.features = frozenset(protocol.writer_features or ())
         self._has_plain_protocol = (
-            self.features <= _PLAIN_FEATURES
+            not self.special_features
             if protocol.writer_features
             else protocol.min_writer_version <= _LAST_PLAIN_WRITER_VERSION
         )
@@ -123,6 +123,11 @@ class DeltaLog:
             with suppress(ValueError):
                 columns[field.name] = type_name(field.type)
         return columns
+
+    @property
+    def special_features(self) -> frozenset[str]:
+        """Those with which a table is more than the rows of its files."""
+        return self.features - _PLAIN_FEATURES
 
     @property
     def has_column_mapping(self) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from layoutflow.errors import TableError, cannot_compact
+from layoutflow.formats.conversion_records import conversion_since
 from layoutflow.formats.delta import schema_changes, version_1
 from layoutflow.formats.delta.commits import commits_since
 from layoutflow.formats.delta.history import History
@@ -100,7 +101,8 @@ class DeltaSnapshot(Snapshot):
         return Listing(dict(partitions), unreadable)
 
     def has_later_commit(self) -> bool:
-        return storage_for(self.path).info(commit_path(self.path, self.version + 1)) is not None
+        is_logged = storage_for(self.path).info(commit_path(self.path, self.version + 1)) is not None
+        return is_logged or conversion_since(self.ref, self.state) is not None
 
     def was_redefined_since(self) -> bool:
         """Whether a later commit has changed the schema, the properties or the protocol."""
@@ -108,7 +110,8 @@ class DeltaSnapshot(Snapshot):
         return latest is None or any(commit.changes_definition for commit in commits_since(latest, self.version))
 
     def has_changed_under(self, files: Collection[DataFile]) -> bool:
-        return False  # A reader keeps to its version.
+        # A reader keeps to its version, for as long as there is a log.
+        return conversion_since(self.ref, self.state) is not None
 
     def files_of(self, batches: Collection[str]) -> BatchFiles:
         found = BatchFiles(set(), set())

@@ -1,11 +1,13 @@
 """Commits to a Delta table, each together with the record of what it took in."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import NamedTuple
 
 from layoutflow.errors import ConflictError, LayoutflowError, TransientError
-from layoutflow.formats.delta import version_1
+from layoutflow.formats.conversion_records import conversion_since, require_unconverted
+from layoutflow.formats.delta import leftovers, version_1
 from layoutflow.formats.delta.commits import TAG_PREFIX, Commit, commits_since, file_key
 from layoutflow.formats.delta.history import History, read_history
 from layoutflow.formats.delta.log import DeltaLog
@@ -57,14 +59,37 @@ class DeltaStaging(Staging):
     def commit(self, record: Record, statistics: Mapping[str, str | None] = {}) -> TableState:
         if record.writer_name:
             return self.commit_through(record, lambda stamp: self._commit_files(record, statistics, stamp))
-        self._commit_files(record, statistics, Stamp(TAG_PREFIX + self.name))
-        return open_history(self.table_path, may_write=True)[1].state
+        with self._unless_converted():
+            self._commit_files(record, statistics, Stamp(TAG_PREFIX + self.name))
+            return open_history(self.table_path, may_write=True)[1].state
 
     def commit_through(self, record: Record, make_commit: Callable[[Stamp], None]) -> TableState:
         """Stores the record, then has `make_commit` make one Delta commit that carries the stamp.
 
         `make_commit` raises a LayoutflowError that is not retryable, or a ConflictError, only if it committed nothing.
         """
+        with self._unless_converted():
+            return self._commit_with_record(record, make_commit)
+
+    @contextmanager
+    def _unless_converted(self) -> Iterator[None]:
+        """The log cannot tell of a conversion, which removes it. The next plan sees whether our commit counts."""
+        require_unconverted(self.table, self.state)
+        try:
+            yield
+        except Exception:
+            self._withdraw_if_converted()
+            raise
+        self._withdraw_if_converted()
+
+    def _withdraw_if_converted(self) -> None:
+        if conversion := conversion_since(self.table, self.state):
+            self._give_up()
+            if conversion.source == "delta":
+                leftovers.clear_late_commits(conversion)
+            require_unconverted(self.table, self.state)
+
+    def _commit_with_record(self, record: Record, make_commit: Callable[[Stamp], None]) -> TableState:
         log, path, name = self._log, record_path(self.table_path, self.name), record.writer_name or ""
         stamp = Stamp(TAG_PREFIX + self.name, name, ((log and log.transaction(name)) or 0) + 1)
         writer = record.writer.model_copy(update={"delta_transaction": stamp.transaction})
@@ -103,6 +128,7 @@ class DeltaStaging(Staging):
     def _sweep(self) -> None:
         """The record goes too, since one without a staging folder counts as committed."""
         for name in list(self._abandoned_folders()):
+            require_unconverted(self.table, self.state)
             # Its commit may have come after our snapshot.
             _, history = open_history(self.table_path, may_write=True)
             if all(record.staging != name for record in history.applied):
@@ -117,7 +143,7 @@ class DeltaStaging(Staging):
         def attempt() -> None:
             nonlocal log
             try:
-                _write_commit(self.table_path, log, record, statistics, stamp)
+                write_commit(self.table_path, log, record, statistics, stamp)
             except _VersionTakenError:
                 planned, log = log, DeltaLog.at(self.table_path)
                 later = commits_since(log, planned.version if planned else -1) if log else []
@@ -137,6 +163,8 @@ class DeltaStaging(Staging):
             storage.sync(set(map(locations.parent, paths)))
             retry_on_conflict(attempt, _VersionTakenError)
         except ConflictError:
+            # Only a conversion knows whether these files were in the log that it removed. It deletes the others.
+            require_unconverted(self.table, self.state)
             storage.each(storage.delete, paths)
             raise
 
@@ -153,7 +181,7 @@ def _can_follow(commits: list[Commit], record: Record, stamp: Stamp) -> bool:
     )
 
 
-def _write_commit(
+def write_commit(
     path: str, log: DeltaLog | None, record: Record, statistics: Mapping[str, str | None], stamp: Stamp
 ) -> None:
     """Commits as the very next version, or raises _VersionTakenError."""

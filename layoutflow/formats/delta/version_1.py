@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from layoutflow.formats.conversion_records import Conversions
 from layoutflow.formats.delta.commits import FileKey, last_version_without
 from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.parquet.journal import Journal
@@ -38,12 +39,15 @@ def stored_state(path: str, log: DeltaLog | None, may_write: bool) -> StoredStat
     return StoredState(state.model_copy(update={"files": ()}), version, is_ours)
 
 
-def remove_journal(path: str) -> None:
-    storage, folder = table_storage_for(path), PathRef(path).private_folder
-    if storage.info(f"{folder}/state.json"):
+def remove_journal(table_path: str) -> None:
+    storage, folder = table_storage_for(table_path), PathRef(table_path).private_folder
+    content = storage.read(path := f"{folder}/state.json")
+    description = parse_stored(TableState, content, path).description if content else None
+    # The journal of a table that is or was Parquet stays: slow writers must find its numbers taken.
+    if description and description.format == "delta" and not Conversions.of(PathRef(table_path)).made:
         storage.delete_folder(f"{folder}/pending")
         storage.delete_folder(f"{folder}/records")
-        storage.delete(f"{folder}/state.json")
+        storage.delete(path)
 
 
 def _pending_records(path: str) -> list[Record]:

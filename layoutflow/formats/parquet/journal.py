@@ -6,6 +6,7 @@ A commit creates record N+1 exclusively, moves its files in steps that can be re
 from functools import partial
 
 from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.conversion_records import conversion_since
 from layoutflow.formats.parquet.file_swap import FileSwap
 from layoutflow.formats.records import Record, TableState, parse_stored
 from layoutflow.formats.staging import staged_path
@@ -25,14 +26,17 @@ class Journal:
         return table_storage_for(self.table_path)
 
     def open(self) -> TableState:
-        """Finishes any pending commit, and returns the table's state. With none pending, that takes two reads."""
+        """Finishes any pending commit, and returns the table's state. With none pending, that takes three requests."""
         return self._caught_up(self.last_finished())
 
     def last_finished(self) -> TableState:
         """The state that was last marked done. It writes nothing, so a later commit may be pending."""
         path = f"{self.folder}/state.json"
         content = self._read(path)
-        return TableState() if content is None else parse_stored(TableState, content, path)
+        state = TableState() if content is None else parse_stored(TableState, content, path)
+        # The commits of another format have no records here, so the journal goes on from the conversion.
+        conversion = conversion_since(self.table, state)
+        return conversion.record().state if conversion else state
 
     def _read(self, path: str) -> bytes | None:
         return storage_for(path).read(path)

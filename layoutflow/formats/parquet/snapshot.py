@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from layoutflow.errors import ConflictError
+from layoutflow.formats.conversion_records import conversion_since
 from layoutflow.formats.listing import Listing, PartitionFilter, is_selected
 from layoutflow.formats.parquet.compacted_names import returned_files
 from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbucketed, table_of_rejects
@@ -74,6 +75,8 @@ class ParquetSnapshot(Snapshot):
     def has_changed_under(self, files: Collection[DataFile]) -> bool:
         if not self.has_later_commit():
             return False
+        if conversion_since(self.ref, self.state):
+            return True
         # Files never change, so only a removal matters. But Spark reads a bucketed table by its folder.
         is_bucketed = self.state.description is not None and bool(self.state.description.layout.buckets)
         return is_bucketed or not set(files) <= set(self.journal.open().files)

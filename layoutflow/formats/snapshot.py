@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -106,6 +106,13 @@ class Snapshot(ABC):
     def files_to_compact(self) -> tuple[Sequence[DataFile], Mapping[str, FileInfo]]:
         """The files that a compaction may pick from. Where no log tracks them, also how storage listed each."""
         return self.files, {}
+
+    def with_other_files(self) -> Self:
+        """This table with the files that another job has put in its folder, so that a commit can remove them.
+
+        Raises if they are not plainly files of this table.
+        """
+        return self
 
     def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:  # noqa: B027
         """Raises if replacing these files would change what readers see, as where they go by the names."""

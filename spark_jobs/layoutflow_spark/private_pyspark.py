@@ -1,6 +1,7 @@
 """All uses of Spark's internals, each with its reason. Check these first when Spark is upgraded."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -27,6 +28,11 @@ def _jvm(spark: SparkSession) -> Any:
 def file_name_encoding(spark: SparkSession) -> str:
     """Returns the encoding in which the JVM reads file names. No Spark setting shows it."""
     return str(_jvm(spark).System.getProperty("sun.jnu.encoding"))
+
+
+def default_file_system(spark: SparkSession) -> str:
+    """Returns where Spark takes a path without a scheme to be. No Spark setting shows Hadoop's own files."""
+    return str(spark._jsparkSession.sessionState().newHadoopConf().get("fs.defaultFS"))
 
 
 def separate_session(spark: SparkSession, settings: Mapping[str, str]) -> SparkSession:
@@ -111,6 +117,17 @@ def union_aliases(frame: DataFrame, prefix: str) -> list[list[set[str]]]:
 
     aliases_in(frame._jdf.queryExecution().analyzed())
     return unions
+
+
+@contextmanager
+def workers_python(spark: SparkSession, executable: str) -> Iterator[None]:
+    """Runs the tasks that are defined within the block with this Python. A context reads PYSPARK_PYTHON only once."""
+    context = spark.sparkContext
+    before, context.pythonExec = context.pythonExec, executable
+    try:
+        yield
+    finally:
+        context.pythonExec = before
 
 
 def run_worker_daemon() -> None:

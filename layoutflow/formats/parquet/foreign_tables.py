@@ -28,7 +28,7 @@ def list_foreign(path: str) -> dict[str, FileInfo]:
     if "=" in locations.name(path):
         reason = "it is a partition; give the table's folder, and only the partitions that need it are rewritten"
         raise cannot_compact(path, reason, code="not_a_table")
-    if owner := _owner_above(path) or _owner_within(path, found):
+    if owner := other_owner(path, found):
         raise cannot_compact(path, owner, code="files_tracked_elsewhere")
     listed = {name: file for name, file in found.items() if not locations.is_hidden(name)}
     if not listed:
@@ -57,6 +57,11 @@ def table_of_rejects(path: str) -> str | None:
     """The table whose rejected rows are at `path`, if that is what they are."""
     table = path.removesuffix(REJECTS_SUFFIX)
     return table if table != path and storage_for(path).is_folder(PathRef(table).private_folder) else None
+
+
+def other_owner(path: str, names: Collection[str]) -> str | None:
+    """Says what else knows this folder's files by name, if anything does. `names` has the hidden ones too."""
+    return _owner_above(path) or _owner_within(path, names)
 
 
 def _owner_above(path: str) -> str | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 from layoutflow.errors import ConflictError
 from layoutflow.formats.conversion_records import conversion_since
@@ -11,6 +12,7 @@ from layoutflow.formats.parquet.foreign_tables import list_foreign, require_unbu
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.listing import list_parquet
 from layoutflow.formats.parquet.staging import JournalStaging
+from layoutflow.formats.parquet.takeover import files_to_take_over
 from layoutflow.formats.snapshot import BatchFiles, Snapshot, TableFormat, first_data_file
 from layoutflow.formats.staging import staged_path
 from layoutflow.layout.data_file import DataFile
@@ -95,6 +97,10 @@ class ParquetSnapshot(Snapshot):
         listed = list_foreign(self.path)
         returned = returned_files(self.path, listed.values(), self.state.version).names
         return [DataFile(name, file.size, 0) for name, file in listed.items() if name not in returned], listed
+
+    def with_other_files(self) -> Self:
+        others = files_to_take_over(self.path, {file.path for file in self.files})
+        return replace(self, state=self.state.model_copy(update={"files": (*self.files, *others)}))
 
     def require_replaceable(self, files: Collection[DataFile], not_bucketed: bool) -> None:
         if not self.exists:

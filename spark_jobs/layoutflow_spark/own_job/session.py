@@ -1,0 +1,84 @@
+"""Borrows the caller's Spark session, and gives it back as it was."""
+
+import atexit
+import os
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from weakref import WeakSet
+from zoneinfo import ZoneInfo
+
+from pyspark import SparkContext
+from pyspark.sql import DataFrame, SparkSession
+
+from layoutflow.errors import PipelineError
+from layoutflow.submit.code_archive import own_modules, write_archive
+from layoutflow.submit.spark_conf import DEFAULTS
+from layoutflow_spark.engine import Engine
+from layoutflow_spark.private_pyspark import default_file_system, workers_python
+
+_ARROW_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+_have_our_code: WeakSet[SparkContext] = WeakSet()
+
+
+def session_of(frame: DataFrame) -> SparkSession:
+    if not isinstance(frame, DataFrame):
+        problem = f"this is a {type(frame).__name__}. Pass a Spark DataFrame, and not its .write"
+    elif frame.isStreaming:
+        problem = "it is a stream. Give write_table a DataFrame that ends"
+    elif not isinstance(frame.sparkSession, SparkSession):
+        problem = "it is of Spark Connect, which cannot run our tasks. Run the job with spark-submit"
+    else:
+        return frame.sparkSession
+    raise PipelineError(f"frame: {problem}.", code="bad_argument")
+
+
+def path_as_spark_takes_it(spark: SparkSession, path: str | Path) -> str:
+    """Hadoop also reads file:/t as a URI, and puts a path without a scheme on its default file system."""
+    text = re.sub(r"^(\w+):/(?!/)", r"\1:///", str(path))
+    if "://" not in text and not (default := default_file_system(spark)).startswith("file:"):
+        raise PipelineError(
+            f"path: Spark would look for {text} on {default}. Give the whole URI, or file:// for a mounted disk.",
+            code="bad_argument",
+        )
+    return text
+
+
+def time_zone_of(spark: SparkSession) -> str:
+    """The session's time zone, or UTC where that is a bare offset."""
+    try:
+        return ZoneInfo(str(spark.conf.get("spark.sql.session.timeZone"))).key
+    except (KeyError, ValueError, OSError):
+        return "UTC"
+
+
+@contextmanager
+def borrowed(spark: SparkSession) -> Iterator[Engine]:
+    """No setting that could change a row is touched: the frame means what it does in the rest of the job."""
+    context = spark.sparkContext
+    engine = Engine(str(context.master))
+    engine.context, engine._session = context, spark
+    if not engine.is_local and context not in _have_our_code:
+        context.addPyFile(str(_code_archive()))
+        _have_our_code.add(context)
+    with ExitStack() as stack:
+        if engine.is_local and "PYSPARK_PYTHON" not in os.environ:
+            # Spark would take python3 from PATH, which may lack pyarrow. A job without UDFs has never noticed.
+            stack.enter_context(workers_python(spark, sys.executable))
+        if spark.conf.get(_ARROW_BATCH_BYTES, None) is None:
+            stack.enter_context(engine.sql_settings({_ARROW_BATCH_BYTES: DEFAULTS[_ARROW_BATCH_BYTES]}))
+            engine.spark  # noqa: B018  This puts the setting in force.
+        yield engine
+
+
+@cache
+def _code_archive() -> Path:
+    """It stays until the process ends, since executors that start later fetch it then."""
+    folder = tempfile.mkdtemp(prefix="layoutflow-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return write_archive(Path(folder, "layoutflow-writer.zip"), own_modules())

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from layoutflow_spark.engine import Engine
 from tests.periods.generated import check_pipeline
 from tests.project import Project
-from tests.safety import compaction_checks, delta_checks
+from tests.safety import compaction_checks, delta_checks, rename_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 from tests.safety.interference import FAULTS
 from tests.safety.kills import check_kills
@@ -26,6 +26,14 @@ def strike_commits():
             with tempfile.TemporaryDirectory() as folder:
                 total += check(Project(folder), Path(folder, "warehouse"), kind, trouble)
         print(f"{', '.join(troubles)}: {total:,} cases")
+
+
+def strike_moves():
+    total = 0
+    for table_format, trouble in product(("parquet", "delta"), rename_checks.TROUBLES):
+        with tempfile.TemporaryDirectory() as folder:
+            total += rename_checks.check(Project(folder), Path(folder, "warehouse"), table_format, trouble)
+    print(f"a table's move to a new name: {total:,} cases")
 
 
 def strike_compactions():
@@ -71,6 +79,7 @@ def main():
     with patch.object(os, "fsync", lambda descriptor: None):
         if options.commits:
             strike_commits()
+            strike_moves()
         if options.compactions:
             strike_compactions()
         if options.delta:

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.conversion_records import Conversion, ConversionRecord, Conversions
+from layoutflow.formats.names import require_in_place
 from layoutflow.formats.records import TableState
 from layoutflow.formats.registry import CONVERTERS, open_table
 from layoutflow.formats.snapshot import Snapshot
@@ -38,6 +39,7 @@ def convert(table: Snapshot, format_name: str) -> None:
         for path, content in opening.files.items():
             storage.write(f"{conversion.folder}/{locations.name(path)}", content)
         storage.sync([conversion.folder, locations.parent(conversion.folder)])
+        require_in_place(table.ref)
         source.close(table, conversion.name)
     open_table(table.ref, format_name)
     if conversion not in Conversions.of(table.ref).made:

@@ -195,6 +195,8 @@ class Record(Stored):
     changed_folders: tuple[str, ...] = ()
     keeps_batches: bool = False
     """Whether the batches count as unchanged, so that no table takes them in again."""
+    keeps_definition: bool = False
+    """Whether the writer's definition counts as unchanged, as it does where only its inputs' names differ."""
     deletion: Deletion | None = None
     expires: Mapping[str, tuple[str, ...]] = {}
     """What this commit adds to the state's `expired`."""
@@ -275,7 +277,7 @@ class TableState(Stored):
             }
         if not record.keeps_batches:
             written = {key: batch.model_copy(update={"version": version}) for key, batch in written.items()}
-        is_same = record.keeps_batches or before.is_defined_as(record.writer.definition)
+        is_same = record.keeps_batches or record.keeps_definition or before.is_defined_as(record.writer.definition)
         return record.writer.model_copy(
             update={"batches": {**earlier, **written}, "defined_in": before.defined_in if is_same else version}
         )

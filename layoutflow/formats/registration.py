@@ -1,11 +1,13 @@
 """Tells without a JVM whether a table's metastore entry is up to date, from a note beside its records."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from layoutflow.errors import PipelineError
+from layoutflow.formats.names import Names
 from layoutflow.formats.records import StoredLayout, TableState
 from layoutflow.formats.registry import open_table
+from layoutflow.formats.snapshot import first_data_file
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import Table
 from layoutflow.model.table_ref import TableRef
@@ -38,6 +40,11 @@ class Registration:
     def note(self, version: int) -> None:
         """Stores which commit the metastore now knows."""
         table_storage_for(self.table.location).write(self._note_path, str(version).encode())
+
+    def of_former_names(self) -> list["Registration"]:
+        """Those of the names that the table has left, unless they were dealt with or hold another table by now."""
+        tables = [] if self.version else map(self.table.sibling, Names.of(self.table).former_tables)
+        return [replace(self, table=old) for old in tables if old != self.table and not first_data_file(old.location)]
 
     def has_other_layout_than(self, table: Table) -> bool:
         stored = open_table(self.table).state.description

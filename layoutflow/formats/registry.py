@@ -6,6 +6,7 @@ from layoutflow.formats.conversion_records import Conversion, Conversions
 from layoutflow.formats.converter import Converter
 from layoutflow.formats.delta.converter import DeltaConverter
 from layoutflow.formats.delta.snapshot import DELTA
+from layoutflow.formats.names import require_in_place, unless_moved
 from layoutflow.formats.parquet.converter import ParquetConverter
 from layoutflow.formats.parquet.snapshot import PARQUET, ParquetSnapshot
 from layoutflow.formats.snapshot import Snapshot, TableFormat
@@ -42,6 +43,16 @@ def open_table(table: TableRef, declared: str | None = None, *, read_only: bool 
     """
     # A step writes its table under the name that the pipeline gives it.
     table = table if declared else table_behind(table)
+    require_in_place(table)
+    with unless_moved(table):
+        snapshot = open_in_folder(table, declared, read_only=read_only)
+    if snapshot.state.description is None:
+        require_in_place(table)  # A table that has just left must not pass for a new one.
+    return snapshot
+
+
+def open_in_folder(table: TableRef, declared: str | None = None, *, read_only: bool = False) -> Snapshot:
+    """Like `open_table`, but also where the name is closed for a move."""
     found = Conversions.of(table)
     while True:
         if pending := handover.pending_conversion(found, CONVERTERS, not read_only):

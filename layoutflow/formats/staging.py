@@ -11,6 +11,7 @@ from typing import Self
 
 from layoutflow.errors import ConflictError
 from layoutflow.formats.conversion_records import require_unconverted
+from layoutflow.formats.names import move_of, require_in_place
 from layoutflow.formats.records import Record, TableState
 from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
@@ -23,6 +24,15 @@ ABANDONED_AFTER_SECONDS = 15 * 60
 def staged_path(table: TableRef, staging: str, path: str = "") -> str:
     """Where the file meant for `path` waits. A staging folder is flat, since file names are unique."""
     return f"{table.private_folder}/staging/{staging}/{locations.name(path)}".rstrip("/")
+
+
+def staging_folders(table: TableRef, abandoned: bool) -> Iterator[str]:
+    """The names of those in use, or of the abandoned ones, in which no file is recent, not even the heartbeat."""
+    storage = table_storage_for(table.location)
+    for name in storage.children(staged_path(table, "")):
+        last_sign = max((file.modified for file in storage.walk(staged_path(table, name))), default=None)
+        if last_sign is not None and abandoned == (time.time() - last_sign > ABANDONED_AFTER_SECONDS):
+            yield name
 
 
 class Staging(ABC):
@@ -41,6 +51,10 @@ class Staging(ABC):
         # Before writing: what earlier tries left may be what fills the disk.
         self._sweep()
         self._beat()
+        # After the first beat, so that a move which this misses sees the staging folder.
+        if move_of(self.table):
+            self.storage.delete_folder(self.path)
+            raise ConflictError(f"{self.table} is being renamed.", code="conflict")
         self.storage.require_exclusive_create(f"{self.path}/heartbeat")
         self._heart.start()
         return self
@@ -72,6 +86,7 @@ class Staging(ABC):
 
     def _secure_side_files(self, record: Record) -> None:
         """Checks that the new rejects and delete markers are still staged, and makes them survive a power cut."""
+        require_in_place(self.table)
         stored = {path for writer in self.state.writers.values() for path in writer.side_files}
         staged = [staged_path(self.table, self.name, path) for path in record.side_add if path not in stored]
         if not all(self.storage.each(self.storage.info, staged)):
@@ -79,12 +94,7 @@ class Staging(ABC):
         self.storage.sync([*staged, self.path])
 
     def _abandoned_folders(self) -> Iterator[str]:
-        """The names of the table's staging folders in which no file, not even the heartbeat, is recent."""
-        for name in self.storage.children(locations.parent(self.path)):
-            files = self.storage.walk(staged_path(self.table, name))
-            last_sign = max((file.modified for file in files), default=None)
-            if last_sign is not None and time.time() - last_sign > ABANDONED_AFTER_SECONDS:
-                yield name
+        return staging_folders(self.table, abandoned=True)
 
     def _beat(self) -> None:
         self.storage.write(f"{self.path}/heartbeat", b"")

@@ -26,6 +26,7 @@ from layoutflow.model.base import (
 from layoutflow.model.expressions import TIME_PARAMETERS
 from layoutflow.model.layout import AuditLimits
 from layoutflow.model.periods import SCHEDULE_PERIODS, Period, PeriodName, period_named
+from layoutflow.model.rename_rules import rename_problems
 from layoutflow.model.rules import graph_problems, writers_of
 from layoutflow.model.source import Source
 from layoutflow.model.table import SparkSettings, Table
@@ -97,6 +98,8 @@ class Compaction(Settings):
 
 class Pipeline(Settings):
     name: DagName
+    renamed_from: DagName | None = None
+    """Its name before. Its steps take over the tables that they wrote under that name."""
     description: str | None = None
     schedule: Annotated[str, AfterValidator(_schedule)] | None = None
     """hourly, daily, weekly, monthly, or a cron text."""
@@ -143,6 +146,7 @@ class Pipeline(Settings):
             except ValueError as error:
                 problems.append((where, str(error)))
         problems += self._param_problems()
+        problems += rename_problems(self.name, self.renamed_from, self.tables)
         problems += self.airflow.problems_with(self.schedule)
         problems = problems or list(self._own_output_problems())
         if problems:

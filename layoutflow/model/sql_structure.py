@@ -1,7 +1,7 @@
 """What validation needs to know of a query's structure. The parser is imported only where it is needed."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from layoutflow.model.expressions import code_of
 
@@ -46,3 +46,25 @@ def columns_in(expression: str) -> set[str] | None:
         return {column.parts[0].name.lower() for column in parse_one(expression, dialect="spark").find_all(exp.Column)}
     except (ParseError, TokenError):
         return None
+
+
+def differs_only_in_tables(before: str, after: str, renamed: Mapping[str, str]) -> bool:
+    """Whether `after` is `before` with new names for some tables. `renamed` has the new name for each old one."""
+    from sqlglot import ParseError, TokenError, exp, parse_one, tokenize
+
+    def words(query: str) -> list[str]:
+        return [query[token.start : token.end + 1].strip("`") for token in tokenize(query, read="spark")]
+
+    def other_names(query: str) -> list[str]:
+        """A column or a WITH may be called as a table was, and then a new name for it is a change."""
+        parts = parse_one(query, dialect="spark").find_all(exp.Column, exp.Alias, exp.CTE)
+        return [part.alias_or_name for part in parts]
+
+    pairs = {(old.lower(), new.lower()) for old, new in renamed.items()}
+    try:
+        changed = {
+            (old.lower(), new.lower()) for old, new in zip(words(before), words(after), strict=True) if old != new
+        }
+        return changed <= pairs and other_names(before) == other_names(after)
+    except (ParseError, TokenError, ValueError):
+        return False

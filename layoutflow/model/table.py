@@ -80,6 +80,8 @@ class Table(Settings):
     merge: Merge | None = None
     into: StepName | None = None
     """The stored table's name, where several scoped merges share one."""
+    renamed_from: StepName | None = None
+    """Its name before. The first run moves the stored table here; with `into`, only the step is renamed."""
     retain: Duration | None = None
     """Drop the days that are this much older than the newest period: by the date partition, or else by batch."""
     vacuum: Duration | None = None

@@ -36,6 +36,10 @@ class TableRef(ABC):
     def warehouse(self) -> str:
         """The folder that holds its private folder and its rejects table, on the same store as its data files."""
 
+    @abstractmethod
+    def sibling(self, name: str) -> "TableRef":
+        """The table of that name in the same warehouse."""
+
     @property
     def private_folder(self) -> str:
         """Where its records and staging area live."""
@@ -75,6 +79,9 @@ class PathRef(TableRef):
     @property
     def warehouse(self) -> str:
         return locations.parent(self.path)
+
+    def sibling(self, name: str) -> "PathRef":
+        return PathRef(f"{self.warehouse}/{name}")
 
 
 def parse_table_ref(text: str | Path) -> TableRef:

@@ -79,6 +79,8 @@ class Change:
     """Whether this is a dry run, against a scratch table."""
     forecast_of: Snapshot | None = None
     """In a dry run, the real table. None if an input is a scratch table, which has only the rows of this run."""
+    stored_name: str = ""
+    """What the table's records call this step: its `<pipeline>.<step>` before any rename."""
 
     @property
     def stored(self) -> Snapshot:
@@ -152,7 +154,7 @@ class Change:
 
     @property
     def writer_name(self) -> str:
-        return f"{self.pipeline.name}.{self.step}"
+        return self.stored_name or f"{self.pipeline.name}.{self.step}"
 
     @property
     def previous(self) -> Writer:

@@ -22,6 +22,7 @@ _NOT_OF_SOURCE_ROWS = {"path", "optional", "optional_columns", "lookback", "wait
 _NOT_OF_ROWS: dict[str, Any] = {
     **dict.fromkeys(("audit", "spark", "max_rejected", "vacuum", "incremental", "checks", "allow_empty"), True),
     "retain": True,
+    "renamed_from": True,
     "layout": {"partition_limit", "file_limit"},
     "join": {"__all__": {"strategy"}},
 }

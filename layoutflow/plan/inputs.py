@@ -7,6 +7,7 @@ from datetime import date
 from functools import cached_property
 
 from layoutflow.errors import MissingInputError
+from layoutflow.formats.names import move_of, require_in_place
 from layoutflow.formats.records import WHOLE_INPUT, Description, StoredPeriod, TableState
 from layoutflow.formats.registry import FORMATS, open_table
 from layoutflow.formats.snapshot import Snapshot
@@ -108,7 +109,7 @@ class TableInput:
         return Shape(period, self.description.layout.partition_by)
 
     def has_changed(self, pipeline: Pipeline) -> bool:
-        return self.snapshot.has_changed_under(self.files)
+        return move_of(self.snapshot.ref) is not None or self.snapshot.has_changed_under(self.files)
 
 
 @dataclass(frozen=True)
@@ -148,6 +149,7 @@ def whole_input(pipeline: Pipeline, name: str, start: date, moved: Moved) -> Inp
         return table_input(name, _table_or_stand_in(pipeline, name, moved))
     if source.is_snapshot:
         table = _table_or_stand_in(pipeline, name, moved)
+        require_in_place(table)
         if not (snapshot := FORMATS[source.format].open(table, False)).exists:
             raise MissingInputError(
                 f"Source {name}: {table} is not a {source.format.title()} table. Check the path.", code="missing_input"

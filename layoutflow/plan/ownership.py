@@ -1,6 +1,7 @@
 """Checks that a step may write to the table that it finds."""
 
 from layoutflow.errors import TableError
+from layoutflow.formats.names import Names
 from layoutflow.formats.snapshot import first_data_file
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.plan.change import Change
@@ -26,8 +27,9 @@ def require_ownership(change: Change) -> None:
     for name, other in target.state.writers.items():
         if name != change.writer_name and not scopes_are_disjoint(other.scope, change.table.scope):
             raise TableError(
-                f"{target.path} belongs to {name}. Only merges with disjoint scopes can share a table; "
-                "name this one differently.",
+                f"{target.path} belongs to {Names.of(target.ref).current(name)}. If that is this step's former name, "
+                "say so with renamed_from. Only merges with disjoint scopes can share a table; "
+                "name any other differently.",
                 code="table_taken",
             )
 

@@ -22,6 +22,7 @@ from layoutflow.plan.definition import definition_of
 from layoutflow.plan.inputs import Input, Moved, TableInput, whole_input
 from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition
 from layoutflow.plan.partitions import plan_partitions
+from layoutflow.plan.renames import move_renamed_table, under_current_names
 from layoutflow.plan.request import Request
 from layoutflow.plan.units import UndeliveredError
 from layoutflow.plan.user_code import parameters_of, reads_clock
@@ -34,9 +35,10 @@ def plan_step(pipeline: Pipeline, step: str, request: Request) -> Plan:
     declared = pipeline.step(step)
     if isinstance(declared, Compaction):
         return plan_compaction(pipeline.table_ref(step), declared, request.dry_run)
-    change = _checked_change(pipeline, step, request, {})
+    moved = move_renamed_table(pipeline, step, request)
+    change = _checked_change(pipeline, step, request, moved)
     try:
-        return _plan_change(change, {})
+        return _plan_change(change, moved)
     except NothingToDo:
         # A crash, or another writer, may have left files that the step's audit would fail.
         stored = change.target.state.description
@@ -55,6 +57,7 @@ def plan_maintenance(snapshot: Snapshot, table: Table) -> CompactionPlan:
 
 def plan_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -> Change:
     """Plans a table step, or raises NothingToDo. `moved` is for a dry run."""
+    moved = {**move_renamed_table(pipeline, step, request), **moved}
     return _plan_change(_checked_change(pipeline, step, request, moved), moved)
 
 
@@ -75,6 +78,7 @@ def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Move
         Slicing(table, shapes, pipeline.batch_period),
         replaces_all=request.rebuild or table.write_mode == "replace",
     )
+    change = under_current_names(change, moved)
     require_ownership(change)
     require_folder(change)
     require_same_definition(change, request.rebuild)

@@ -1,5 +1,6 @@
 """Local and mounted disks."""
 
+import errno
 import os
 import shutil
 import uuid
@@ -101,6 +102,16 @@ class LocalStorage(TableStorage):
                 os.rename(source, target)
                 return True
         return False
+
+    def move_folder(self, source: str, target: str) -> None:
+        try:
+            os.rename(source, target)
+        except FileNotFoundError:
+            pass
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            super().move_folder(source, target)
 
     def delete(self, path: str) -> None:
         with suppress(FileNotFoundError):

@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 from pyarrow import fs
 
+from layoutflow.model.locations import is_hidden
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -134,6 +136,13 @@ class TableStorage(Storage):
     def move(self, source: str, target: str) -> bool:
         """Moves a file, or returns False if `source` is gone."""
         raise NotImplementedError
+
+    def move_folder(self, source: str, target: str) -> None:
+        """Moves all files below `source`, if it has any. Hidden ones go last, so that a log follows its files."""
+        names = [file.path.removeprefix(f"{source}/") for file in self.walk(source)]
+        for hidden in (False, True):
+            chosen = [name for name in names if is_hidden(name) == hidden]
+            self.each(lambda name: self.move(f"{source}/{name}", f"{target}/{name}"), chosen)
 
     def delete(self, path: str) -> None:
         raise NotImplementedError

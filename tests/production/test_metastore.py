@@ -72,6 +72,17 @@ def test_delta_is_registered_and_another_table_of_the_same_name_is_left_alone(pr
         assert metastore.handler.get_table("formats", "ids_as").getParameters()["spark.sql.sources.provider"] == kind
 
 
+@pytest.mark.parametrize("kind", ["parquet", "delta"])
+def test_a_renamed_table_is_registered_under_its_new_name_only(project, metastore, kind):
+    project.deliver("ids.parquet", {"id": range(5)})
+    database = f"renamed_{kind}"
+    declare(project, metastore.uri, database, f"before: {{input: ids, format: {kind}}}").run()
+    declare(project, metastore.uri, database, f"later: {{input: ids, format: {kind}, renamed_from: before}}")
+    assert project.run()["later"].outcome == "unchanged"
+    assert list(metastore.handler.get_all_tables(database)) == ["later"]
+    assert len(project.rows("later")) == 5
+
+
 def test_a_commit_that_missed_the_metastore_is_registered_by_the_next_run(project, metastore, monkeypatch):
     project.deliver("ids.parquet", {"id": range(5)})
     declare(project, metastore.uri, "late", "copy: {input: ids}")

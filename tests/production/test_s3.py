@@ -17,7 +17,7 @@ from layoutflow.formats.records import TableState
 from layoutflow.formats.staging import staged_path
 from layoutflow.stores.registry import storage_for
 from tests.production.environment import temporary_environment
-from tests.safety import compaction_checks
+from tests.safety import compaction_checks, rename_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 
 pytestmark = pytest.mark.servers
@@ -44,6 +44,13 @@ def test_a_fault_at_any_operation_leaves_the_old_table_or_the_new(project, bucke
 @pytest.mark.parametrize("rival", RIVALS)
 def test_a_rival_at_every_second_operation_loses_and_doubles_nothing(project, bucket, rival):
     assert check_races(project, bucket, "correction", rival, every=2) > 15
+
+
+@pytest.mark.parametrize(
+    ("table_format", "trouble", "every"), [("parquet", "crash", 3), ("delta", "crash", 4), ("parquet", "move", 9)]
+)
+def test_a_renamed_table_arrives_whole(project, bucket, table_format, trouble, every):
+    assert rename_checks.check(project, bucket, table_format, trouble, every) > 3
 
 
 def test_a_compaction_of_another_jobs_table_survives_a_kill_and_its_owner(project, bucket):

@@ -8,7 +8,17 @@ from unittest.mock import patch
 from layoutflow.stores.registry import table_storage_for
 
 READS = ("read", "open", "info", "is_folder", "walk", "children")
-WRITES = ("open_output", "write", "create", "move", "delete", "delete_folder", "drop_empty_folders", "sync")
+WRITES = (
+    "open_output",
+    "write",
+    "create",
+    "move",
+    "move_folder",
+    "delete",
+    "delete_folder",
+    "drop_empty_folders",
+    "sync",
+)
 
 
 class Killed(BaseException):
@@ -80,6 +90,18 @@ class Pause(Interference):
         if since == 0:
             self._meanwhile()
         return perform()
+
+
+class PauseAtFirstWrite(Pause):
+    """The run has made its plan by then, however many reads that took."""
+
+    def __init__(self, meanwhile):
+        super().__init__(None, meanwhile)
+
+    def around(self, name, path, perform):
+        if self.at is None and name in WRITES:
+            self.at = len(self.operations)
+        return super().around(name, path, perform)
 
 
 FAULTS = {"crash": Crash, "error": Error, "lost_answer": LostAnswer, "full_disk": FullDisk}

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from layoutflow.errors import MissingInputError, PipelineError, TableError
-from tests.safety.interference import Interference, Pause, interfering
+from tests.safety.interference import READS, Interference, PauseAtFirstWrite, interfering
 from tests.safety.pipelines import (
     HEADER,
     MONDAY,
@@ -72,7 +72,7 @@ def test_an_unchanged_run_writes_nothing_and_says_so(project):
         reports = project.run(MONDAY)
     assert outcomes(reports) == {"unchanged"}
     assert reports["taken"].message == "its delivery is unchanged"
-    assert {name for name, _ in seen.operations} <= {"read", "open", "info", "is_folder", "walk"}
+    assert {name for name, _ in seen.operations} <= set(READS)
 
 
 def test_lookback_picks_up_late_files_within_its_window(project):
@@ -136,7 +136,7 @@ def test_a_commit_upstream_that_spares_the_files_being_read_is_no_conflict(proje
     project.deliver(f"in/{TUESDAY}.csv", [(2, "b")], HEADER)
     project.deliver(f"in/{WEDNESDAY}.csv", [(3, "c")], HEADER)
     project.run(TUESDAY, "taken", "events")
-    with interfering(project.warehouse, Pause(15, lambda: project.run(WEDNESDAY, "taken", "events"))):
+    with interfering(project.warehouse, PauseAtFirstWrite(lambda: project.run(WEDNESDAY, "taken", "events"))):
         project.run(TUESDAY, "copy")
     assert project.rows("copy", "id") == [(1,), (2,)]
     project.run(WEDNESDAY)

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from pyspark.sql import SparkSession
@@ -25,6 +25,13 @@ def withdraw(spark: SparkSession, registration: Registration) -> None:
     registration.note(0)
     with metastore_entry(spark, registration) as entry:
         entry.drop()
+
+
+def drop_former_names(spark: SparkSession, registration: Registration) -> None:
+    """Drops the entries that point at folders which the table has left. Another table's entry stays."""
+    for former in registration.of_former_names():
+        with suppress(TableError), metastore_entry(spark, former) as entry:
+            entry.drop()
 
 
 class Entry:

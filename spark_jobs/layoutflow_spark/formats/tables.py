@@ -10,7 +10,7 @@ from layoutflow.formats.registration import Registration
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.table_ref import parse_table_ref
 from layoutflow.plan.inputs import SnapshotInput, TableInput, table_input
-from layoutflow_spark.formats.metastore import metastore_entry
+from layoutflow_spark.formats.metastore import drop_former_names, metastore_entry
 from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.sql_text import column, is_one_of, resolve_columns
 from layoutflow_spark.transforms.chain import columns_of
@@ -49,6 +49,7 @@ def snapshot_frame(spark: SparkSession, source: SnapshotInput) -> DataFrame:
 def register(spark: SparkSession, registration: Registration) -> None:
     """Tells the metastore of the table's latest commit."""
     table = table_input(registration.name, registration.table)
+    drop_former_names(spark, registration)
     with metastore_entry(spark, registration) as entry:
         spark_format(table.snapshot).declare(entry, table, registration.version)
     registration.note(table.state.data_version)

@@ -10,6 +10,7 @@ from layoutflow.audit.inspection import audit_run
 from layoutflow.audit.receipts import Receipt, write_receipt
 from layoutflow.audit.text import failure_message
 from layoutflow.errors import AuditError, MissingInputError
+from layoutflow.formats.names import unless_moved
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
 from layoutflow.model.periods import Interval, label
@@ -128,7 +129,11 @@ class _JobRun:
         self._emit(Event(progress=f"{step} {first if first == last else f'{first} to {last}'}: starting"))
         # A plan is for the whole request, which an earlier step's failure narrows.
         plan = self._plans.pop(step, None) if not self.failures else None
-        with _naming(step), _registering(self._engine, self._job, step):
+        with (
+            _naming(step),
+            unless_moved(self._job.pipeline.table_ref(step)),
+            _registering(self._engine, self._job, step),
+        ):
             return (
                 plan if isinstance(plan, RunReport) else run_step(self._engine, self._job, step, request, dry_run, plan)
             )

@@ -106,6 +106,7 @@ def change_record(
             batches=batches,
         ),
         forgets_batches=change.replaces_all,
+        keeps_definition=not change.is_redefined,
         side_remove=tuple(path for batch in replaced for path in batch.side_files if path not in kept),
     )
 

@@ -9,6 +9,7 @@ from deltalake import DeltaTable
 
 from layoutflow import audit_table
 from layoutflow.errors import PipelineError, TableError, TransientError
+from layoutflow.formats.conversion import convert
 from layoutflow.formats.registry import open_table
 from layoutflow.model.sql_structure import differs_only_in_tables
 from tests.project import Project
@@ -121,6 +122,24 @@ def test_nothing_moves_onto_a_table_or_away_from_another_pipeline(project):
     assert contents(project.warehouse) == before
 
 
+def test_another_pipelines_table_is_not_taken_for_the_rejects(project):
+    take_in(declare(project), MONDAY, ROWS)
+    declare(project, "taken_rejects", name="other").run(MONDAY, "taken_rejects")
+    with pytest.raises(TableError, match="taken_rejects is a table of its own"):
+        declare(project, "clicks", "taken").run(MONDAY)
+    assert project.rows("taken", "id, part") == project.rows("taken_rejects", "id, part") == ROWS
+
+
+@pytest.mark.parametrize(("other", "now"), [("parquet", "delta"), ("delta", "parquet")])
+def test_a_converted_table_still_replaces_its_rejects_after_the_move(project, other, now):
+    table = loaded(project, now).pipeline.table_ref("taken")
+    for table_format in (other, now):
+        convert(open_table(table), table_format)
+    declare(project, "clicks", "taken", table_format=now).deliver(f"in/{MONDAY}.csv", [(3, "a")], HEADER)
+    project.run(MONDAY, "clicks")
+    assert (project.rows("clicks", "id"), project.rows("clicks_rejects")) == ([(3,)], [])
+
+
 def test_without_a_table_of_either_name_it_is_a_new_table(project):
     take_in(declare(project, "clicks", "taken"), MONDAY, ROWS)
     assert project.rows("clicks", "id, part") == ROWS
@@ -135,6 +154,15 @@ def test_a_dry_run_moves_nothing_and_forecasts_only_the_new_rows(project):
     assert contents(project.warehouse) == before
 
 
+def test_a_move_that_must_wait_leaves_the_new_name_closed_for_another_process(project):
+    with open_table(loaded(project).pipeline.table_ref("taken").sibling("clicks")).staging():
+        with pytest.raises(TransientError, match="while a run writes clicks"):
+            declare(project, "clicks", "taken").run(MONDAY)
+        with pytest.raises(TransientError, match="is being moved here"):
+            declare(project, "clicks").run(MONDAY)
+    assert outcomes(declare(project, "clicks", "taken").run(MONDAY)) == {"unchanged"}
+
+
 def test_the_move_waits_for_a_writer_that_is_alive(project):
     with open_table(loaded(project).pipeline.table_ref("taken")).staging():
         with pytest.raises(TransientError, match="while a run writes taken"):
@@ -144,13 +172,14 @@ def test_the_move_waits_for_a_writer_that_is_alive(project):
     assert outcomes(declare(project, "clicks", "taken").run(MONDAY)) == {"unchanged"}
 
 
-def test_a_step_with_into_only_renames_its_writer(project):
+@pytest.mark.parametrize(("before", "stored"), [("into: stored", "stored"), ("", "eu")])
+def test_a_step_with_into_only_renames_its_writer(project, before, stored):
     source = 'sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: int, part: string}}}\n'
-    tables = "tables:\n  %s: {input: raw, mode: append, into: stored, %s}\n  copy: {input: %s, mode: append}"
-    take_in(project.declare(source + tables % ("eu", "", "eu")), MONDAY, ROWS)
-    for key in ("renamed_from: eu", ""):
+    tables = "tables:\n  %s: {input: raw, mode: append, %s}\n  copy: {input: %s, mode: append}"
+    take_in(project.declare(source + tables % ("eu", before, "eu")), MONDAY, ROWS)
+    for key in (f"into: {stored}, renamed_from: eu", f"into: {stored}"):
         assert outcomes(project.declare(source + tables % ("europe", key, "europe")).run(MONDAY)) == {"unchanged"}
-    assert project.rows("stored", "id, part") == ROWS
+    assert project.rows(stored, "id, part") == ROWS
 
 
 def test_a_table_of_format_1_with_a_pending_commit_is_finished_and_moved(project):
@@ -168,6 +197,9 @@ def test_a_table_of_format_1_with_a_pending_commit_is_finished_and_moved(project
         ({"top": "renamed_from: test"}, "the pipeline's own name"),
         ({"was": "taken"}, "the table's own name"),
         ({"was": "events"}, "still writes events"),
+        ({"was": "Taken"}, "Taken and taken could share a folder"),
+        ({"was": "taken_rejects"}, "could share a folder"),
+        ({"first": "old_rejects", "was": "old"}, "could share a folder"),
         ({"was": "../other"}, "is not valid"),
     ],
 )

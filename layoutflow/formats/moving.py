@@ -13,10 +13,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from layoutflow.errors import LayoutflowError, TableError, TransientError
+from layoutflow.errors import TableError, TransientError
 from layoutflow.formats.names import Move, Names, Rename, marker_path, move_of, require_in_place
 from layoutflow.formats.registry import open_in_folder
 from layoutflow.formats.staging import ABANDONED_AFTER_SECONDS, staged_path, staging_folders
+from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import table_storage_for
 
@@ -104,12 +105,13 @@ class TableMove:
     def _close_old_name(self) -> None:
         if self.has_closed_old_name:
             return
+        self._require_no_writer(self.new)
         try:
-            self._require_no_writer(self.new)
             self.require_free_name()
             if not self._storage.create(marker_path(self.old), self._content()):
                 require_in_place(self.old)
-        except LayoutflowError:
+        except TableError:
+            # Only what stops every process takes the marker away. After a passing fault, another may be moving files.
             if not self.has_closed_old_name:
                 self._storage.delete(marker_path(self.new))
                 raise
@@ -149,6 +151,7 @@ class TableMove:
                 self._storage.delete(f"{source}/{name}")
 
         self._storage.each(move, names)
+        self._storage.sync({locations.parent(f"{folder}/{name}") for name in names for folder in (source, target)})
         for name in self._storage.children(source):
             self._storage.drop_empty_folders(f"{source}/{name}", source)
 

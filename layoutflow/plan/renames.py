@@ -8,7 +8,7 @@ from layoutflow.formats.moving import TableMove
 from layoutflow.formats.names import Names, Rename, move_of, require_in_place
 from layoutflow.formats.registry import open_table
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.model.table_ref import TableRef
+from layoutflow.model.table_ref import REJECTS_SUFFIX, TableRef
 from layoutflow.plan.change import Change
 from layoutflow.plan.inputs import Moved
 from layoutflow.plan.renamed_inputs import with_renamed_inputs
@@ -66,6 +66,11 @@ def _has_table_to_move(pipeline: Pipeline, step: str, move: TableMove) -> bool:
         raise TableError(
             f"{move.old} belongs to {owners[0]}, so {pipeline.name} cannot rename it. "
             "If that pipeline has become this one, give this one a renamed_from too.",
+            code="table_taken",
+        )
+    if open_table(neighbour := move.old.sibling(move.old.name + REJECTS_SUFFIX), read_only=True).state.writers:
+        raise TableError(
+            f"{neighbour} is a table of its own, and would move as the rejects of {move.old.name}. Rename it first.",
             code="table_taken",
         )
     move.require_free_name()

@@ -1,17 +1,19 @@
 """A fault or a rival at every storage operation of a table's move. `root` is a local path or an S3 URI."""
 
 from contextlib import suppress
-from itertools import count
+from functools import partial
+from itertools import count, product
 
 import pyarrow.parquet as pq
 import pytest
 
-from layoutflow.errors import LayoutflowError, TableError
+from layoutflow.errors import LayoutflowError, TableError, TransientError
+from layoutflow.formats.names import marker_path
 from layoutflow.formats.registry import open_table
 from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import table_storage_for
 from tests.project import Project
-from tests.safety.interference import FAULTS, WRITES, Interference, Pause, Scenario, failing, interfering
+from tests.safety.interference import FAULTS, WRITES, Crash, Interference, Pause, Scenario, failing, interfering
 
 PIPELINE = """
 sources:
@@ -21,7 +23,7 @@ tables:
 """
 MONDAY, TUESDAY = "2026-01-05", "2026-01-06"
 ROWS = {MONDAY: [(1, "a"), (2, "b"), ("bad1", "a")], TUESDAY: [(3, "b"), ("bad2", "b")]}
-TROUBLES = (*FAULTS, "old", "new", "move")
+TROUBLES = (*FAULTS, "old", "new", "move", "both")
 
 
 class Renaming(Scenario):
@@ -84,8 +86,8 @@ class Renaming(Scenario):
 
 def check(project, root, table_format, trouble, every=1):
     """Returns how many operations were struck. `every` thins them out."""
-    if trouble == "move":
-        return check_move_during_write(project, root, table_format, every)
+    if special := {"move": check_move_during_write, "both": check_two_movers}.get(trouble):
+        return special(project, root, table_format, every)
     return (check_faults if trouble in FAULTS else check_rival_during_move)(project, root, table_format, trouble, every)
 
 
@@ -118,6 +120,26 @@ def check_rival_during_move(project, root, table_format, rival, every=1):
             move.new.run(MONDAY)
         move.require_moved(days, (at, operation))
     return len(points)
+
+
+def check_two_movers(project, root, table_format, every=1):
+    """One move stands still while a second is killed, as with two steps that share a table."""
+    move = Renaming(project, root, table_format)
+    seen = move.operations()
+    end = seen.index(("delete", marker_path(PathRef(f"{move.warehouse}/clicks"))))
+    operations = list(enumerate(seen[: end + 1]))
+    pairs = list(product(operations, [point for point in operations if point[1][0] in WRITES]))[::every]
+
+    def killed_at(number):
+        with failing(root, Crash(number)):
+            move.run()
+
+    for pause, kill in pairs:
+        move.start_over()
+        with interfering(root, Pause(pause[0], partial(killed_at, kill[0]))), suppress(TransientError):
+            move.new.run(MONDAY)
+        move.require_moved([MONDAY], (pause, kill))
+    return len(pairs)
 
 
 def check_move_during_write(project, root, table_format, every=1):

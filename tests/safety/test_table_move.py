@@ -13,6 +13,7 @@ from tests.safety import rename_checks
         ("parquet", "old", 7),
         ("parquet", "new", 5),
         ("parquet", "move", 5),
+        ("parquet", "both", 97),
         ("delta", "crash", 2),
         ("delta", "move", 13),
     ],

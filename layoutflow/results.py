@@ -195,6 +195,41 @@ class SizeBin(Stored):
     file_count: int
 
 
+SpanKind = Literal[
+    "adopted", "held", "partly_expired", "expired", "retracted", "emptied", "absent", "lost", "missing", "awaited"
+]
+
+
+class Span(Stored):
+    """Periods that follow each other, and that a table has or lacks for the same reason."""
+
+    kind: SpanKind
+    first: str | None
+    """None for the adopted ones, whose start is not known."""
+    last: str
+    count: int
+
+
+class Coverage(Stored):
+    """Which periods a table holds, from its oldest to its newest."""
+
+    period: str
+    column: str | None = None
+    """The partition column that they are the dates of. None: they are batches."""
+    spans: tuple[Span, ...]
+    counts: Mapping[SpanKind, int]
+    """The number of periods of each kind, also in spans that are left out."""
+
+    @property
+    def gap_count(self) -> int:
+        return self.counts.get("missing", 0) + self.counts.get("lost", 0)
+
+    def newest(self, most: int) -> "Coverage":
+        """With only the last `most` spans of each kind."""
+        kept = {span for kind in self.counts for span in [one for one in self.spans if one.kind == kind][-most:]}
+        return self.model_copy(update={"spans": tuple(span for span in self.spans if span in kept)})
+
+
 class AuditResult(Stored):
     """What an audit found. Its size is bounded, however large the table."""
 
@@ -215,3 +250,4 @@ class AuditResult(Stored):
     partitions: tuple[Cell, ...]
     buckets: tuple[Cell, ...]
     run: RunReport | None = None
+    periods: Coverage | None = None

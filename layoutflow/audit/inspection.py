@@ -1,10 +1,12 @@
 """Audits a table: any table by its path, or a pipeline's step against its own commit."""
 
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from layoutflow.audit.coverage import coverage_of_step, coverage_of_table
 from layoutflow.audit.rules import Expectation, check, finding, graded
 from layoutflow.audit.summary import summarize
 from layoutflow.errors import ConflictError, TransientError
@@ -17,10 +19,12 @@ from layoutflow.layout.planner import FileTarget
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.model.table_ref import TableRef, parse_table_ref
-from layoutflow.results import AuditResult, Finding, RunReport
+from layoutflow.results import AuditResult, Coverage, Finding, RunReport
 
 PENDING_COMMIT_ATTEMPTS = 8
 """How often an audit looks again at a pending commit, over a second or two, before it reports it."""
+MOST_SPANS = 50
+"""Of each kind, so that a result stays small."""
 
 
 def expectation_for(
@@ -64,9 +68,8 @@ def audit_run(
     """Audits a step's table against its declared layout. It fails unless the commit of `run` is in the table."""
     declared = pipeline.step(step)
     target_file_bytes = declared.target_file_size if isinstance(declared, Compaction) else None
-    return _audit(
-        pipeline.table_ref(step), target_file_bytes, declared.audit, {}, previous_file_count, run, needs_run=True
-    )
+    table, coverage = pipeline.table_ref(step), partial(coverage_of_step, pipeline, step)
+    return _audit(table, target_file_bytes, declared.audit, {}, previous_file_count, run, coverage, needs_run=True)
 
 
 def _audit(
@@ -76,6 +79,7 @@ def _audit(
     wanted: Mapping[str, str],
     previous_file_count: int | None,
     run: RunReport | None = None,
+    coverage_of: Callable[[Snapshot], Coverage | None] = coverage_of_table,
     needs_run: bool = False,
 ) -> AuditResult:
     def look() -> tuple[Snapshot, Listing]:
@@ -111,7 +115,9 @@ def _audit(
     elif not listing.partitions and (wanted or not snapshot.exists) and not (run and run.outcome == "skipped"):
         message = f"There are no data files in {f'{table} with {dict(wanted)}' if wanted else table}."
         findings.append(finding("missing_table", message, 0, 1, "Check the path; it must be a table's folder."))
-    return summarize(str(table), snapshot.format_name, listing, expected, graded(findings, limits), run)
+    result = summarize(str(table), snapshot.format_name, listing, expected, graded(findings, limits), run)
+    coverage = coverage_of(snapshot)
+    return result.model_copy(update={"periods": coverage and coverage.newest(MOST_SPANS)})
 
 
 def _open_after_pending_commit(table: TableRef) -> Snapshot:

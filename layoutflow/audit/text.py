@@ -1,14 +1,46 @@
 """Results as plain lines, for logs and terminals."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from datetime import date
 
-from layoutflow.model.periods import label
-from layoutflow.results import AuditResult, CheckResult, Finding, RowCounts, RunReport
+from layoutflow.model.periods import Period, label
+from layoutflow.results import AuditResult, CheckResult, Coverage, Finding, RowCounts, RunReport, Span
 from layoutflow.sizes import format_size
+
+RANGES_SHOWN = 8
 
 
 def periods_text(report: RunReport) -> str:
     return " to ".join(map(label, filter(None, (report.first_day, report.day))))
+
+
+def span_text(span: Span) -> str:
+    return _range_text(span.first, span.last) if span.first else f"through {span.last}"
+
+
+def _range_text(first: str, last: str) -> str:
+    return first if first == last else f"{first} to {last}"
+
+
+def ranges_text(starts: Sequence[date], period: Period) -> str:
+    """Sorted periods, with those that follow each other as one range."""
+    ranges: list[tuple[date, date]] = []
+    for start in starts:
+        first = ranges.pop()[0] if ranges and period.step(ranges[-1][1], 1) == start else start
+        ranges.append((first, start))
+    shown = ", ".join(_range_text(label(first), label(last)) for first, last in ranges[-RANGES_SHOWN:])
+    return f"…, {shown}" if ranges[RANGES_SHOWN:] else shown
+
+
+def coverage_texts(coverage: Coverage) -> dict[str, str]:
+    """The newest ranges of each kind, by the kind's name."""
+    texts, newest = {}, coverage.newest(RANGES_SHOWN).spans
+    for kind, count in coverage.counts.items():
+        spans = [span for span in newest if span.kind == kind]
+        text = ("…, " if sum(span.count for span in spans) < count else "") + ", ".join(map(span_text, spans))
+        unit = coverage.period + "s" * (count > 1) + (f" of {coverage.column}" if coverage.column else "")
+        texts[kind.replace("_", " ")] = f"{text} ({count:,} {unit})" if count else text
+    return texts
 
 
 def inputs_text(rows: RowCounts) -> str:
@@ -73,6 +105,7 @@ def summary_lines(result: AuditResult) -> list[str]:
     return [
         f"Audit of {result.path}: {'passed' if result.passed else 'FAILED'}",
         *table,
+        *(f"{kind}: {text}" for kind, text in (coverage_texts(result.periods) if result.periods else {}).items()),
         *finding_lines(result.findings),
         *check_lines(result.run.checks if result.run else ()),
     ]

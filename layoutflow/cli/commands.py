@@ -107,6 +107,22 @@ def run(
 
 
 @app.command()
+def status(
+    file: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,
+    table: Annotated[list[str] | None, typer.Option(help="Show only this table; repeat for more.")] = None,
+) -> None:
+    """Show each table's columns, the periods that it holds and lacks, and what waits. It writes nothing."""
+    from layoutflow.model.pipeline_file import load_pipeline
+    from layoutflow.status.inspection import status_of
+    from layoutflow.status.text import status_text
+
+    with reporting_errors():
+        found = status_of(load_pipeline(file), table or ())
+        print(found.model_dump_json() if as_json else status_text(found))
+
+
+@app.command()
 def audit(
     path: TablePath,
     as_json: Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")] = False,

@@ -1,5 +1,9 @@
 """Finds the format of a table, and opens it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
 from layoutflow.errors import LayoutflowError
 from layoutflow.formats import handover
 from layoutflow.formats.conversion_records import Conversion, Conversions
@@ -17,6 +21,17 @@ from layoutflow.stores.registry import storage_for
 # Plain Parquet is last, since any folder passes for it.
 FORMATS = {table_format.name: table_format for table_format in (DELTA, PARQUET)}
 CONVERTERS: dict[str, Converter] = {DELTA.name: DeltaConverter(), PARQUET.name: ParquetConverter()}
+_only_reading = ContextVar("only_reading", default=False)
+
+
+@contextmanager
+def only_reading() -> Iterator[None]:
+    """Within this, every table is opened read-only, also by code that would finish a pending commit."""
+    token = _only_reading.set(True)
+    try:
+        yield
+    finally:
+        _only_reading.reset(token)
 
 
 def format_of(table: TableRef) -> TableFormat:
@@ -53,7 +68,7 @@ def open_table(table: TableRef, declared: str | None = None, *, read_only: bool 
 
 def open_in_folder(table: TableRef, declared: str | None = None, *, read_only: bool = False) -> Snapshot:
     """Like `open_table`, but also where the name is closed for a move."""
-    found = Conversions.of(table)
+    found, read_only = Conversions.of(table), read_only or _only_reading.get()
     while True:
         if pending := handover.pending_conversion(found, CONVERTERS, not read_only):
             conversion, record = pending

@@ -65,6 +65,11 @@ class Snapshot(ABC):
     def commit_id(self) -> str:
         """A text that identifies this table and this commit, whoever made it."""
 
+    @property
+    @abstractmethod
+    def commit_file(self) -> str:
+        """The path of the file whose creation made this commit."""
+
     @abstractmethod
     def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
         """Lists the files that are really in storage. With `written_in`, only that commit's footers need reading."""

@@ -94,6 +94,13 @@ class Period(ABC):
             first = self.step(first, 1)
         return tuple(starts)
 
+    def count(self, first: date, last: date) -> int:
+        """How many periods there are from `first` to `last`, both included."""
+        count = 1
+        while first < last:
+            first, count = self.step(first, 1), count + 1
+        return count
+
     def last_finished(self, now: datetime | None = None) -> date:
         return self.step(self.containing(now or datetime.now(UTC)), -1)
 
@@ -156,6 +163,9 @@ class Hour(Period):
     def step(self, start: date, count: int) -> date:
         return self.containing(self.moment(start) + timedelta(hours=count))
 
+    def count(self, first: date, last: date) -> int:
+        return (self.moment(last) - self.moment(first)) // timedelta(hours=1) + 1
+
 
 class Day(Period):
     name, made_of = "day", ("hour",)
@@ -165,6 +175,9 @@ class Day(Period):
 
     def step(self, start: date, count: int) -> date:
         return start + timedelta(days=count)
+
+    def count(self, first: date, last: date) -> int:
+        return (last - first).days + 1
 
 
 class Week(Period):

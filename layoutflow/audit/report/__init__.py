@@ -10,7 +10,7 @@ from pathlib import Path
 from jinja2 import Environment, FileSystemLoader, StrictUndefined, Template
 
 from layoutflow.audit.report import figures
-from layoutflow.audit.text import inputs_text, periods_text, skipped_text
+from layoutflow.audit.text import coverage_texts, inputs_text, periods_text, skipped_text, span_text
 from layoutflow.results import AuditResult
 from layoutflow.sizes import format_size
 
@@ -33,6 +33,8 @@ def _template() -> Template:
         "size": format_size,
         "number": "{:,}".format,
         "periods": periods_text,
+        "coverage": coverage_texts,
+        "span": span_text,
         "inputs": inputs_text,
         "skipped": skipped_text,
     }

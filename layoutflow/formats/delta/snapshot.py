@@ -64,6 +64,10 @@ class DeltaSnapshot(Snapshot):
         return f"{self.log and self.log.id}:{self.version}"
 
     @property
+    def commit_file(self) -> str:
+        return commit_path(self.path, self.version)
+
+    @property
     def schema(self) -> pa.Schema | None:
         return self.log.schema if self.log else None
 

@@ -48,24 +48,24 @@ class Journal:
         return state
 
     def record(self, version: int) -> Record | None:
-        path = self._record_path(version)
+        path = self.record_path(version)
         content = self._read(path)
         return None if content is None else parse_stored(Record, content, path)
 
     def has_later_commit(self, state: TableState) -> bool:
         """Whether a commit after `state` is recorded, finished or not."""
-        return self._exists(self._record_path(state.version + 1))
+        return self._exists(self.record_path(state.version + 1))
 
     def commit(self, state: TableState, record: Record) -> TableState:
         """Records and applies the commit that follows `state`. Raises ConflictError if another writer came first."""
-        if not self.storage.create(self._record_path(state.version + 1), record.model_dump_json().encode()):
+        if not self.storage.create(self.record_path(state.version + 1), record.model_dump_json().encode()):
             raise ConflictError(f"{self.table_path}: another writer committed first.", code="conflict")
         committed = self._finish(state, record)
         # If this writer was slow, it has just set state.json back, and its copies may have outlived their removal.
         self._caught_up(committed)
         return committed
 
-    def _record_path(self, version: int) -> str:
+    def record_path(self, version: int) -> str:
         return f"{self.folder}/records/{version:010d}.json"
 
     def _exists(self, path: str) -> bool:
@@ -99,7 +99,7 @@ class Journal:
             raise TableError(
                 f"Commit {after.version} of {self.table_path} cannot finish: its staged file {lost[0]} was deleted. "
                 f"No old file has been removed. Restore {staged_path(self.table, record.staging)}, or delete "
-                f"{self._record_path(after.version)} and the files that it adds.",
+                f"{self.record_path(after.version)} and the files that it adds.",
                 code="damaged_table",
             )
         storage.sync({self.table_path, *map(locations.parent, arriving)})

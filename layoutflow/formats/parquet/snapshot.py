@@ -58,6 +58,10 @@ class ParquetSnapshot(Snapshot):
     def commit_id(self) -> str:
         return self.state.fingerprint_at(self.state.version)
 
+    @property
+    def commit_file(self) -> str:
+        return self.journal.record_path(self.state.version)
+
     def listing(self, wanted: PartitionFilter, written_in: int | None = None) -> Listing:
         trusted = {}
         if written_in is not None:

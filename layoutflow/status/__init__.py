@@ -1,0 +1,1 @@
+"""`layoutflow status`: what a pipeline's tables hold, and what waits. Nothing here writes."""

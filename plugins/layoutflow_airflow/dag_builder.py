@@ -12,6 +12,7 @@ from layoutflow.model.pipeline import Pipeline
 from layoutflow_airflow.audit_operator import StepAuditOperator, table_asset
 from layoutflow_airflow.dag_text import dag_documentation, dag_summary, step_summary
 from layoutflow_airflow.delivery_sensor import DeliverySensor
+from layoutflow_airflow.expire_operator import LayoutExpireOperator
 from layoutflow_airflow.timetable import PeriodTimetable
 from layoutflow_airflow.trigger_form import form_params
 from layoutflow_airflow.write_operator import LayoutWriteOperator
@@ -26,16 +27,20 @@ def build_dag(pipeline: Pipeline) -> DAG:
         if source.wait
     }
     audits: dict[str, StepAuditOperator] = {}
+    expiries: dict[str, LayoutExpireOperator] = {}
     for step in pipeline.steps:
         group = TaskGroup(step, tooltip=step_summary(pipeline, step), dag=dag)
         shared: dict[str, Any] = {"pipeline": pipeline, "step": step, "dag": dag, "task_group": group}
-        rule = "all_success" if pipeline.may_be_skipped(step) else "none_failed"
-        write = LayoutWriteOperator(task_id="write", trigger_rule=rule, **shared)
+        write = LayoutWriteOperator(task_id="write", **shared)
         audits[step] = StepAuditOperator(task_id="audit", write_task_id=write.task_id, **shared)
         reads = pipeline.tables[step].reads if step in pipeline.tables else ()
         write.set_upstream([sensors[name] for name in reads if name in sensors])
         write.set_upstream([audits[name] for name in pipeline.upstream_of(step)])
         write.set_downstream(audits[step])
+        if step in pipeline.tables and pipeline.tables[step].retain:
+            expiries[step] = LayoutExpireOperator(task_id="expire", **shared)
+    for step, expire in expiries.items():
+        expire.set_upstream([audits[name] for name in (step, *pipeline.readers_of(step))])
     # Leaving the block registers the DAG with Airflow: last, so that one which failed halfway is not.
     with dag:
         return dag

@@ -1,6 +1,7 @@
 """What a DAG's page says about it."""
 
 import re
+from datetime import timedelta
 
 from layoutflow.model.pipeline import Pipeline
 
@@ -10,7 +11,8 @@ WHEN_A_TASK_FAILS = """\
 - **An audit is red.** The tasks after it have not run. Its log and the Layout tab name the worst partitions and the
   remedy. Apply that, then clear the step. Audits are not retried, because the files would be the same.
 - **A write is red.** The first error in its log is the cause. Fix it and clear the task: a rerun never doubles rows.
-- **To process a period again**, trigger the DAG with its date. After changing a definition or layout, turn on Rebuild.
+- **To process a period again**, trigger the DAG with its date.
+- **After changing a definition or layout**, the write stops and names what to turn on: Relayout, Forward or Rebuild.
 """
 
 
@@ -40,6 +42,8 @@ def step_summary(pipeline: Pipeline, step: str) -> str:
     ):
         if columns:
             parts.append(f"{words} {', '.join(columns)}")
+    if table.retain:
+        parts.append(f"retains {table.retain / timedelta(days=1):g} days")
     return "; ".join(parts)
 
 

@@ -42,7 +42,14 @@ class DeliverySensor(BaseSensorOperator):
 
     def poke(self, context: Context) -> bool:
         with task_scope(self.pipeline.spark.storage_connection):
-            awaited = list(self._awaited(context["dag_run"], run_request(context, self.pipeline).periods))
+            request = run_request(context, self.pipeline)
+            readers = [step for step, table in self.pipeline.tables.items() if self.source in table.reads]
+            request.skip_without(readers)
+            if request.relayout:
+                self.log.info("A relayout reads the tables' own rows, so it does not wait for %s.", self.source)
+                return True
+            awaited = list(self._awaited(context["dag_run"], request.periods))
+            awaited = self._not_taken(awaited, [step for step in readers if step in request.steps])
         now = datetime.now(UTC)
         overdue = [one for one in awaited if one.deadline <= now]
         if failed := [one for one in overdue if one.is_unfinished or not self.pipeline.sources[self.source].optional]:
@@ -62,7 +69,7 @@ class DeliverySensor(BaseSensorOperator):
         elif overdue:
             self.log.info("Going on without %s for %s, as it is optional.", self.source, self._periods(overdue))
         else:
-            self.log.info("%s has been delivered.", self.source)
+            self.log.info("%s has been delivered, or taken in before.", self.source)
         return not pending
 
     def _awaited(self, dag_run: "DagRunProtocol", periods: tuple[date, ...]) -> Iterator[_Awaited]:
@@ -86,6 +93,19 @@ class DeliverySensor(BaseSensorOperator):
                     active = min(active, datetime.fromtimestamp(file.modified, UTC))
                 deadline = max(deadline, active + self.wait)
             yield _Awaited(start, deadline, reason, unfinished is not None)
+
+    def _not_taken(self, awaited: list[_Awaited], readers: list[str]) -> list[_Awaited]:
+        """Leaves out the periods that all readers hold. Their files may have expired, and will not come again."""
+        from layoutflow.status.stored_step import StoredStep
+
+        if not (awaited and readers and self.pipeline.sources[self.source].is_dated):
+            return awaited
+        tables = [StoredStep.open(self.pipeline, step) for step in readers]
+        return [
+            one
+            for one in awaited
+            if one.is_unfinished or not all(table.has_taken(self.source, one.start) for table in tables)
+        ]
 
     def _due(self, dag_run: "DagRunProtocol", start: date) -> datetime:
         end = self.pipeline.batch_period.interval(start).end

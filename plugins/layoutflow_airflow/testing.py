@@ -15,6 +15,7 @@ from airflow.sdk import DAG
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.model.table_ref import TableRef
 from layoutflow_airflow.audit_operator import LayoutAuditOperator
+from layoutflow_airflow.expire_operator import LayoutExpireOperator
 from layoutflow_airflow.template_check import template_problems
 from layoutflow_airflow.write_operator import LayoutWriteOperator
 
@@ -37,7 +38,8 @@ def find_problems(folder: str | Path) -> list[str]:
 def audit_problems(dag: DAG) -> Iterator[str]:
     """Finds Spark tasks that no audit follows, or that something other than an audit follows."""
     for task in dag.tasks:
-        if isinstance(task, SparkSubmitOperator):
+        # An expiry comes after its table's audit, and brings no rows.
+        if isinstance(task, SparkSubmitOperator) and not isinstance(task, LayoutExpireOperator):
             others = [after.task_id for after in task.downstream_list if not isinstance(after, LayoutAuditOperator)]
             if len(others) == len(task.downstream_task_ids):
                 yield f"{dag.dag_id}: no LayoutAuditOperator follows {task.task_id}. Add one."

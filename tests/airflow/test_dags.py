@@ -10,7 +10,7 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.serialization.serialized_objects import DagSerialization
 
 from layoutflow.errors import PipelineError
-from layoutflow_airflow import LayoutAuditOperator, build_dag, load_dags
+from layoutflow_airflow import LayoutAuditOperator, build_dag, load_dags, testing
 
 PROJECT = Path(__file__).parents[2]
 PIPELINE = "name: %s\nwarehouse: w\nsources: {raw: {path: r, format: parquet}}\ntables: {t: {input: %s}}\n"
@@ -46,6 +46,24 @@ def test_each_step_waits_for_the_audits_and_deliveries_that_it_reads(make_pipeli
     assert isinstance(dag.get_task("left.write"), SparkSubmitOperator)
     assert isinstance(dag.get_task("left.audit"), LayoutAuditOperator)
     assert dag.get_task("raw.wait").mode == "reschedule"
+
+
+def test_a_table_expires_after_its_own_audit_and_those_of_its_readers(make_pipeline):
+    raw = {"path": "in/{date}", "format": "parquet"}
+    tables = {
+        "events": {"input": "raw", "mode": "append", "retain": "30d"},
+        "copy": {"input": "events", "mode": "append"},
+        "further": {"input": "copy", "mode": "append", "retain": "90d"},
+        "joined": {"input": "copy", "join": {"table": "events", "keys": "id"}},
+    }
+    dag = build_dag(make_pipeline(sources={"raw": raw}, tables=tables))
+    assert {task.task_id: task.upstream_task_ids for task in dag.tasks if task.task_id.endswith("expire")} == {
+        "events.expire": {"events.audit", "copy.audit", "joined.audit"},
+        "further.expire": {"further.audit"},
+    }
+    # A reader that was skipped has not taken the rows in.
+    assert dag.get_task("events.expire").trigger_rule == "all_success"
+    assert [*testing.audit_problems(dag), *testing.retry_problems(dag), *testing.ownership_problems([dag])] == []
 
 
 def test_airflow_settings_reach_every_task(make_pipeline, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import os
 from datetime import UTC, datetime
 
 import pytest
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from structlog.testing import capture_logs
 
 from layoutflow_airflow import build_dag, delivery_sensor
@@ -86,3 +86,36 @@ def test_a_delivery_that_is_being_written_is_waited_for_until_its_writer_seems_d
     assert not poke("2026-06-08T07:59Z", run, optional=optional)
     with pytest.raises(AirflowFailException, match=rf"\[unfinished_input\] .*{unfinished}"):
         poke("2026-06-08T08:00Z", run, optional=optional)
+
+
+def test_a_relayout_does_not_wait(poke):
+    assert poke(MONDAY, {"conf": {"date": "2026-05-08", "relayout": True}})
+
+
+def test_a_period_is_not_waited_for_once_the_runs_tables_hold_it(project, make_run, deliver, tmp_path):
+    project.declare("""
+        sources: {raw: {path: "in/{date}/*.csv", format: csv, wait: 1h}, other: {path: other.csv, format: csv}}
+        tables:
+          ahead: {input: raw, mode: append}
+          behind: {input: raw, mode: append}
+          latest: {input: raw, mode: replace}
+          apart: {input: other}
+    """)
+    deliver("2026-05-08/a.csv")
+    project.run("2026-05-08", "ahead", "latest")
+    (tmp_path / "in/2026-05-08/a.csv").unlink()
+    dag = build_dag(project.pipeline)
+
+    def look(day, *tables):
+        run = make_run(conf={"date": day, "table": list(tables)})
+        return dag.get_task("raw.wait").poke({"dag": dag, "dag_run": run})
+
+    assert look("2026-05-08", "ahead", "latest") and look("2026-05-07", "latest")
+    for missing in (["2026-05-08"], ["2026-05-07", "ahead"], ["2026-05-09", "latest"]):
+        with pytest.raises(AirflowFailException, match="missing_input"):
+            look(*missing)
+    with pytest.raises(AirflowSkipException, match="only for apart"):
+        look("2026-05-08", "apart")
+    deliver("2026-05-08/b.csv.part")
+    with pytest.raises(AirflowFailException, match="unfinished_input"):
+        look("2026-05-08", "ahead")

@@ -7,13 +7,16 @@ import sys
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import date
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import psutil
 import pytest
 from airflow.sdk._shared.secrets_masker import redact
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from structlog.testing import capture_logs
 
 from layoutflow.errors import MissingInputError, TransientError
@@ -22,6 +25,7 @@ from layoutflow.submit import submission
 from layoutflow_airflow import build_dag
 from layoutflow_airflow.task_scope import task_scope
 
+SWITCHES = ("relayout", "forward", "rebuild", "force")
 STORAGE = {
     "conn_type": "aws",
     "login": "static-key-id",
@@ -99,6 +103,52 @@ def test_the_connection_decides_where_spark_runs(write_task, tmp_path, monkeypat
     assert [option for option in expected if option in arguments] == expected
     assert not any(text in arguments for text in ("--conf", "hunter2", "static-key"))
     assert {"AWS_SECRET_ACCESS_KEY=static-key-value", "LC_ALL=C.UTF-8"} <= set(environment.splitlines())
+
+
+@pytest.fixture
+def submitted(make_pipeline, make_run):
+    """Runs a task of a chain of two tables, after the `skipped` ones. Returns the job that it would run."""
+    raw = {"path": "in/{date}.csv", "format": "csv"}
+    tables = {"events": {"input": "raw", "mode": "append", "retain": "3d"}, "copy": {"input": "events"}}
+    dag = build_dag(make_pipeline(sources={"raw": raw}, tables=tables))
+
+    def run(task_id, skipped=(), **conf):
+        def get_task_states(dag_id, task_ids, run_ids):
+            return {run_ids[0]: {name: "skipped" if name in skipped else "success" for name in task_ids}}
+
+        context = {
+            "dag": dag,
+            "dag_run": make_run(run_id="run", conf=conf),
+            "ti": SimpleNamespace(get_task_states=get_task_states),
+        }
+        with (
+            patch("layoutflow.submit.planning.plan_ahead", side_effect=InterruptedError) as plan,
+            suppress(InterruptedError),
+        ):
+            dag.get_task(task_id).execute(context)
+        return plan.call_args.args[0]
+
+    return run
+
+
+@pytest.mark.parametrize("switch", SWITCHES)
+def test_a_switch_of_the_form_reaches_the_write_and_not_the_expiry(submitted, switch):
+    write, expiry = (submitted(task, date="2026-01-05", **{switch: True}) for task in ("events.write", "events.expire"))
+    assert ([name for name in SWITCHES if getattr(write, name)], write.action) == ([switch], None)
+    assert ([name for name in SWITCHES if getattr(expiry, name)], expiry.action.kind) == ([], "expire")
+    assert (expiry.steps, expiry.periods) == (("events",), (date(2026, 1, 5),))
+
+
+def test_a_step_that_is_left_out_holds_up_no_other_but_one_without_a_table_does(submitted):
+    skipped = ["events.audit"]
+    for table in ("copy", ["copy"]):
+        assert submitted("copy.write", skipped, table=table).steps == ("copy",)
+        with pytest.raises(AirflowSkipException, match="only for copy"):
+            submitted("events.write", table=table)
+    with pytest.raises(AirflowSkipException, match=r"events\.audit was skipped"):
+        submitted("copy.write", skipped)
+    with pytest.raises(AirflowFailException, match=r"\[bad_argument\] .*Did you mean 'copy'"):
+        submitted("events.write", table="cpy")
 
 
 def test_storage_keys_are_masked_and_last_only_for_the_task(monkeypatch):

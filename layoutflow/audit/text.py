@@ -38,7 +38,7 @@ def coverage_texts(coverage: Coverage) -> dict[str, str]:
     for kind, count in coverage.counts.items():
         spans = [span for span in newest if span.kind == kind]
         text = ("…, " if sum(span.count for span in spans) < count else "") + ", ".join(map(span_text, spans))
-        unit = coverage.period + "s" * (count > 1) + (f" of {coverage.column}" if coverage.column else "")
+        unit = coverage.period + "s" * (count > 1) + (f" in column {coverage.column}" if coverage.column else "")
         texts[kind.replace("_", " ")] = f"{text} ({count:,} {unit})" if count else text
     return texts
 

@@ -11,7 +11,6 @@ from layoutflow.formats.registry import only_reading, open_table
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.pipeline import Pipeline
-from layoutflow.plan.deliveries import parts_of
 from layoutflow.plan.renames import move_renamed_table
 from layoutflow.plan.request import Request
 from layoutflow.plan.slices import ABSENT
@@ -69,12 +68,10 @@ class StoredStep:
             is_newest = stored is not None and stored.is_replaced_whole and key_of(start) <= writer.day
             return is_newest or all(self.fingerprint_of(source, key) for key in keys)
         theirs = self.pipeline.sources[source].dated_path(self.pipeline.timezone).period
-        parts = set(map(key_of, parts_of(start, self.pipeline.batch_period, theirs)))
+        # A batch of several deliveries can grow run by run.
+        is_reached = theirs.holds(self.period) or key_of(start) <= writer.day
 
         def has(key: str) -> bool:
-            if not self.fingerprint_of(source, key) or (batch := writer.batches[key]).is_retracted:
-                return False
-            # A batch that grows run by run lists the deliveries that it has so far.
-            return not parts.isdisjoint(batch.deliveries.get(source, parts))
+            return is_reached and bool(self.fingerprint_of(source, key)) and not writer.batches[key].is_retracted
 
         return all(key <= writer.adopted_through or has(key) for key in keys)

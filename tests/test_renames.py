@@ -163,6 +163,21 @@ def test_a_move_that_must_wait_leaves_the_new_name_closed_for_another_process(pr
     assert outcomes(declare(project, "clicks", "taken").run(MONDAY)) == {"unchanged"}
 
 
+@both_formats
+def test_an_audit_that_loses_its_table_to_the_move_says_so(project, table_format, monkeypatch):
+    kind = type(open_table(loaded(project, table_format).pipeline.table_ref("taken")))
+    listing = kind.listing
+
+    def list_after_the_move(*arguments):
+        monkeypatch.setattr(kind, "listing", listing)
+        declare(project, "clicks", "taken", table_format=table_format).run(MONDAY, "clicks")
+        return listing(*arguments)
+
+    monkeypatch.setattr(kind, "listing", list_after_the_move)
+    with pytest.raises(TableError, match="was renamed to"):
+        audit_table(project.warehouse / "taken")
+
+
 def test_the_move_waits_for_a_writer_that_is_alive(project):
     with open_table(loaded(project).pipeline.table_ref("taken")).staging():
         with pytest.raises(TransientError, match="while a run writes taken"):

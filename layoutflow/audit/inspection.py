@@ -11,6 +11,7 @@ from layoutflow.audit.rules import Expectation, check, finding, graded
 from layoutflow.audit.summary import summarize
 from layoutflow.errors import ConflictError, TransientError
 from layoutflow.formats.listing import Listing
+from layoutflow.formats.names import require_in_place, unless_moved
 from layoutflow.formats.records import WHOLE_INPUT, Description
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.retry import retry_on_conflict
@@ -86,7 +87,10 @@ def _audit(
         # A step has just written the table, so it may also finish another run's commit.
         snapshot = _open_after_pending_commit(table) if not needs_run else open_table(table)
         written_in = None if run is None else run.version if run.outcome == "committed" else 0
-        return snapshot, snapshot.listing({column: [str(value)] for column, value in wanted.items()}, written_in)
+        with unless_moved(snapshot.ref):
+            listing = snapshot.listing({column: [str(value)] for column, value in wanted.items()}, written_in)
+        require_in_place(snapshot.ref)  # Files that have moved to a new name are not missing.
+        return snapshot, listing
 
     snapshot, listing = retry_on_conflict(look)
     state = snapshot.state

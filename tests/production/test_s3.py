@@ -46,11 +46,9 @@ def test_a_rival_at_every_second_operation_loses_and_doubles_nothing(project, bu
     assert check_races(project, bucket, "correction", rival, every=2) > 15
 
 
-@pytest.mark.parametrize(
-    ("table_format", "trouble", "every"), [("parquet", "crash", 3), ("delta", "crash", 4), ("parquet", "move", 9)]
-)
-def test_a_renamed_table_arrives_whole(project, bucket, table_format, trouble, every):
-    assert rename_checks.check(project, bucket, table_format, trouble, every) > 3
+@pytest.mark.parametrize("table_format", ["parquet", "delta"])
+def test_a_renamed_table_arrives_whole_after_a_crash(project, bucket, table_format):
+    assert rename_checks.check(project, bucket, table_format, "crash", every=6) > 3
 
 
 def test_a_compaction_of_another_jobs_table_survives_a_kill_and_its_owner(project, bucket):

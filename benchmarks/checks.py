@@ -11,8 +11,9 @@ WITHOUT_RULE = {
     "min_rows": 1000,
     "max_row_change": "50%",
 }
-# It compares two columns, so that Spark must read every row and cannot go by the files' bounds.
+# Each rule compares two columns, so that no bounds can settle it. Tasks cannot screen rows by the second.
 ALL = WITHOUT_RULE | {"rules": {"plausible": "bytes > 0 AND bytes + status > 200"}}
+IN_SPARK = WITHOUT_RULE | {"rules": {"plausible": "bytes > 0 AND greatest(bytes, status) >= 200"}}
 
 
 def checks(rounds: int) -> Rows:
@@ -24,5 +25,6 @@ def checks(rounds: int) -> Rows:
             OURS: ours(source, table),
             "checks without a rule": ours(source, table | {"checks": WITHOUT_RULE}, "some_checks"),
             "all checks": ours(source, table | {"checks": ALL}, "all_checks"),
+            "all, with a rule that needs Spark SQL": ours(source, table | {"checks": IN_SPARK}, "spark_checks"),
         }
         yield from ({"million rows": millions, "transform": step} | row for row in Race(contenders).run(rounds))

@@ -91,3 +91,12 @@ def test_a_merge_counts_its_deletes_and_judges_each_batch_before_the_latest_is_p
     with pytest.raises(DataError, match=r"(?s)3 check.*batch 2026-01-03 has 4 rows, and batch 2026-01-02 had 2"):
         project.run("2026-01-03")
     assert project.rows("t", "id, amount") == [(1, 2)]
+
+
+def test_spark_counts_the_rows_that_fail_plain_rules(project):
+    declare(project, "{rules: {own: 'day = :date', small: amount < 5}}")
+    rows = [(1, "2026-01-02", 1), (2, "2026-01-01", 9), (3, None, None), (4, "2026-01-02", 5)]
+    project.deliver("2026-01-02.csv", rows, HEADER)
+    with pytest.raises(DataError, match=r"(?s)own: 1 of 4 rows.*day=2026-01-01.*small: 2 of 4 rows"):
+        project.run("2026-01-02")
+    assert project.rows("t") == []

@@ -3,15 +3,19 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from datetime import date
 from functools import partial
 
 import pyarrow as pa
 
 from layoutflow.errors import PipelineError, nearest
 from layoutflow.model.column_types import parse_type, to_schema
+from layoutflow.model.expressions import TIME_PARAMETERS, bound, parameters_in
 from layoutflow.plan.change import Change
 from layoutflow_spark.checks.parts import part_columns
 from layoutflow_spark.checks.passing_rows import observing
+from layoutflow_spark.checks.plain_sql import Term, parse_condition
+from layoutflow_spark.checks.screening import can_screen
 from layoutflow_spark.checks.spec import CheckSpec
 from layoutflow_spark.checks.unique import comparable
 from layoutflow_spark.write.spec import WriteSpec
@@ -38,6 +42,7 @@ def check_spec(change: Change, columns: Mapping[str, str], staging: str) -> Chec
         accepted=accepted,
         key=tuple(key),
         for_rules=tuple(dict.fromkeys(named)) if checks.rules else (),
+        conditions=_conditions(change, to_schema(columns)),
         naming=(*naming, *part_by),
     )
 
@@ -46,6 +51,26 @@ def with_checks(spec: WriteSpec, change: Change, columns: Mapping[str, str]) -> 
     """The spec of a write whose rows are observed for the checks. A merge's are observed before they get there."""
     checks = None if change.table.merge else check_spec(change, columns, spec.staging)
     return replace(spec, observer=partial(observing, checks)) if checks else spec
+
+
+def bound_rule(change: Change, text: str, start: date | None) -> str:
+    return bound(text, replace(change, parameters=TIME_PARAMETERS).bindings(start))
+
+
+def _conditions(change: Change, schema: pa.Schema) -> tuple[Term, ...]:
+    """The rules as tasks can screen rows by them. Empty if there is one that they cannot."""
+    is_one_batch = change.stamps_batches and len(change.units) == 1
+    start = change.units[0].start if is_one_batch else change.periods[-1]
+    conditions = []
+    for text in change.table.checks.rules.values():
+        # Each of several parts may have a date of its own.
+        if part_columns(change) and not is_one_batch and set(parameters_in(text)) & set(TIME_PARAMETERS):
+            return ()
+        condition = parse_condition(bound_rule(change, text, start), schema.names)
+        if condition is None or not can_screen(condition, schema):
+            return ()
+        conditions.append(condition)
+    return tuple(conditions)
 
 
 def _column(name: str, columns: Mapping[str, str], setting: str) -> str:

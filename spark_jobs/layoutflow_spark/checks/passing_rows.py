@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 
 from layoutflow.layout.hive_paths import value_text
 from layoutflow.stores.registry import storage_for
+from layoutflow_spark.checks.screening import doubtful_rows
 from layoutflow_spark.checks.spec import CheckSpec, Observed, row_texts
 from layoutflow_spark.checks.unique import KeyWriter, comparable
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, Rows, conform
@@ -32,9 +33,9 @@ def observing(spec: CheckSpec, source: Iterable[Rows], found: list[Observed]) ->
                     observed.violations[name].add(is_bad.true_count, row_texts(conform(examples, shown)))
                 if spec.key:
                     keys.add(batch)
-                if spec.for_rules:
+                if spec.for_rules and len(doubtful := _for_spark(spec, batch)):
                     for_rules = for_rules or _rule_file(spec, observed, files)
-                    for_rules.write_batch(batch.select(spec.for_rules))
+                    for_rules.write_batch(doubtful)
             yield rows
     observed.key_files += keys.close()
     found.append(observed)
@@ -61,6 +62,11 @@ def _failures(spec: CheckSpec, batch: pa.RecordBatch) -> Iterator[tuple[str, str
         is_bad = pc.and_not(batch[column].is_valid(), pc.is_in(comparable(batch[column]), values))
         if is_bad.true_count:
             yield name, column, is_bad
+
+
+def _for_spark(spec: CheckSpec, batch: pa.RecordBatch) -> pa.RecordBatch:
+    named = batch.select(spec.for_rules)
+    return doubtful_rows(spec.conditions, named) if spec.conditions else named
 
 
 def _rule_file(spec: CheckSpec, observed: Observed, files: ExitStack) -> pq.ParquetWriter:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from datetime import date
 from functools import reduce
 
 from pyspark.errors import AnalysisException
@@ -11,8 +10,8 @@ from pyspark.sql import functions as F
 
 from layoutflow.errors import LayoutflowError, PipelineError, nearest
 from layoutflow.model.column_types import to_columns
-from layoutflow.model.expressions import TIME_PARAMETERS, bound
 from layoutflow.plan.change import Change
+from layoutflow_spark.checks.for_table import bound_rule
 from layoutflow_spark.checks.parts import Parts
 from layoutflow_spark.checks.spec import CheckSpec, Violations, row_texts
 from layoutflow_spark.read.parquet_frame import parquet_frame
@@ -29,7 +28,7 @@ def broken_rules(
     for name, text in change.table.checks.rules.items():
         try:
             # A filter takes only a condition on one row: no aggregate or window, which would span batches.
-            frame.where(bound(text, _bindings(change, change.periods[-1])))
+            frame.where(bound_rule(change, text, change.periods[-1]))
         except AnalysisException as error:
             raise _refusal(name, error, spec) from None
         failing[name] = ~_bound_by_part(change, text, parts, columns)
@@ -44,15 +43,11 @@ def broken_rules(
     }
 
 
-def _bindings(change: Change, start: date | None) -> dict[str, str | date | None]:
-    return replace(change, parameters=TIME_PARAMETERS).bindings(start)
-
-
 def _bound_by_part(change: Change, text: str, parts: Parts, columns: Mapping[str, str]) -> Column:
     if not (parts.dated_by and parts.rows):
-        return F.expr(bound(text, _bindings(change, change.periods[-1])))
+        return F.expr(bound_rule(change, text, change.periods[-1]))
     dated = change if change.stamps_batches else replace(change, date_column=parts.dated_by)
-    cases = {key: bound(text, _bindings(dated, start)) for key, start in parts.starts.items()}
+    cases = {key: bound_rule(dated, text, start) for key, start in parts.starts.items()}
     if len(set(cases.values())) == 1:
         return F.expr(next(iter(cases.values())))
     kind = columns[parts.dated_by]

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from layoutflow_spark.checks.plain_sql import Term
 from layoutflow_spark.read.scans import EXAMPLE_COUNT
 
 LONGEST_VALUE, LONGEST_EXAMPLE = 60, 300
@@ -32,6 +33,8 @@ class CheckSpec:
     """The columns of `unique`."""
     for_rules: tuple[str, ...]
     """The columns that Spark gets. Empty if there are no rules."""
+    conditions: tuple[Term, ...]
+    """The rules, if tasks can screen rows by all of them. Spark then gets only the rows that are in doubt."""
     naming: tuple[str, ...]
     """The columns by which people find a row."""
 

@@ -20,7 +20,7 @@ def judge(
     """Raises if a check fails, unless this is a dry run. `counts` has the new rows of each part."""
     checks, parts = change.table.checks, Parts(change, counts)
     found = {**observed.violations, "unique": repeated_keys(engine, spec, observed.key_files)}
-    if checks.rules:
+    if observed.rule_files or (checks.rules and not spec.conditions):
         from layoutflow_spark.checks.rules import broken_rules  # It imports pyspark.
 
         found |= broken_rules(engine.spark, change, spec, parts, observed.rule_files)

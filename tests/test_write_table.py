@@ -1,17 +1,22 @@
 """write_table, as a team's own Spark job calls it."""
 
 from datetime import date
+from functools import partial
 
+import pyarrow as pa
 import pytest
+from deltalake import write_deltalake
 from pyspark.sql import functions as F
 
 from layoutflow import Layout, LayoutflowError, audit_table
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.model.periods import Day, key_of
+from layoutflow.stores.registry import store_of
 from layoutflow_spark import read_table, write_table
 from layoutflow_spark.own_job.arguments import batch_of, pipeline_of
 
 BY_P = {"partition_by": "p"}
+replace_table = partial(write_table, mode="replace")
 
 
 def refusal(call, *arguments, **settings):
@@ -66,7 +71,7 @@ def test_it_takes_over_the_folder_that_its_frame_reads_and_leaves_the_session_al
     session.conf.unset("spark.sql.execution.arrow.maxBytesPerBatch")
     frame = session.read.parquet(str(path)).where("p < 2").withColumn("hour", F.expr("hour(timestamp_seconds(0))"))
     before = session.conf.getAll
-    result = write_table(frame, f"file:{path}", layout=BY_P | {"target_file_size": "16KiB"}, checks={"unique": "id"})
+    result = replace_table(frame, f"file:{path}", layout=BY_P | {"target_file_size": "16KiB"}, checks={"unique": "id"})
     assert project.rows("my-table", "id, p, hour") == [(n, n % 3, 9) for n in range(30_000) if n % 3 < 2]
     assert all(8192 <= file.stat().st_size <= 32768 for file in project.files("my-table"))
     assert not (path / "p=2").exists()
@@ -93,13 +98,13 @@ def test_a_rerun_replaces_its_batch_and_a_pipeline_follows_through_a_new_layout(
     assert "a batch for each day" in refusal(append, "2026-01-01T10", (5, "a"))
     assert "column 'p' was string, is int" in refusal(append, "2026-01-01", (5, 5))
     without_batch = read_table(spark, path).withColumn("_batch", F.lit(None).cast("date"))
-    assert "[rows_without_batch]" in refusal(write_table, without_batch, path)
+    assert "[rows_without_batch]" in refusal(replace_table, without_batch, path)
     write_table(read_table(spark, path), path, layout={}, mode="replace")
     append("2026-01-01", (5, "a"), layout={})
     project.run()
     expected = [(4, date(2026, 1, 2)), (5, date(2026, 1, 1))]
     assert project.rows("t", "id, _batch") == project.rows("copy", "id, _batch") == expected
-    assert "[table_taken]" in refusal(write_table, rows((1, "a")), project.warehouse / "copy")
+    assert "[table_taken]" in refusal(replace_table, rows((1, "a")), project.warehouse / "copy")
 
 
 @pytest.mark.jvm
@@ -125,29 +130,25 @@ def test_only_the_frames_partitions_are_replaced_and_a_pipeline_follows_those(pr
 def test_bad_output_replaces_nothing(project, rows):
     project.deliver("warehouse/t/old.parquet", {"id": [7]})
     path, frame = project.warehouse / "t", rows((1, "a"), (1, "b"))
-    assert "[check_failed]" in refusal(write_table, frame, path, checks={"rules": {"large": "id > 1"}})
-    assert "[audit_failed]" in refusal(write_table, frame, path, audit={"min_rows": 3})
-    assert "[empty_input]" in refusal(write_table, frame.limit(0), path)
-    assert "[ambiguous_column]" in refusal(write_table, frame.select("id", "ID"), path)
+    assert "[check_failed]" in refusal(replace_table, frame, path, checks={"rules": {"large": "id > 1"}})
+    assert "[audit_failed]" in refusal(replace_table, frame, path, audit={"min_rows": 3})
+    assert "[empty_input]" in refusal(replace_table, frame.limit(0), path)
+    assert "[ambiguous_column]" in refusal(replace_table, frame.select("id", "ID"), path)
+    assert "[unsupported_type]" in refusal(replace_table, frame.selectExpr("INTERVAL 1 MONTH AS span"), path)
+    assert "of no delta table" in refusal(replace_table, frame, path, format="delta")
     assert project.rows("t") == [(7,)]
 
 
 @pytest.mark.jvm
-@pytest.mark.parametrize("name", ["notes.csv", "orders/1.parquet", "_spark_metadata/0.parquet", "delta"])
+@pytest.mark.parametrize("name", ["notes.csv", "orders/1.parquet", "_spark_metadata/0.parquet"])
 def test_a_folder_that_is_no_plain_table_is_not_destroyed(project, rows, name):
     path = project.warehouse / "t"
-    if name == "delta":
-        import pyarrow as pa
-        from deltalake import write_deltalake
-
-        write_deltalake(path, pa.table({"id": [7]}))
-    else:
-        project.deliver(f"warehouse/t/{name}", {"id": [7]}, header="id")
+    project.deliver(f"warehouse/t/{name}", {"id": [7]}, header="id")
     before = sorted(path.rglob("*"))
     for table_format in ("parquet", "delta"):
         if name.startswith("_") and table_format == "delta":
             continue
-        assert "[foreign_files]" in refusal(write_table, rows((1, "a")), path, format=table_format)
+        assert "[foreign_files]" in refusal(replace_table, rows((1, "a")), path, format=table_format)
     assert sorted(path.rglob("*")) == before
 
 
@@ -163,3 +164,36 @@ def test_a_rival_that_commits_first_keeps_its_batch(project, rows, monkeypatch):
     monkeypatch.setattr(Journal, "commit", commit_after_a_rival)
     write_table(rows((1, "a")), path, mode="append", batch="2026-01-01")
     assert project.rows("t", "id") == [(1,), (2,)]
+
+
+@pytest.mark.jvm
+@pytest.mark.parametrize(("first", "second"), [("2026-01-01", "2026-01-02"), ("2026-01-01T10", "2026-01-01T11")])
+def test_the_rows_of_a_job_that_appended_are_taken_over_with_their_batches(project, spark, rows, first, second):
+    path, kind = project.warehouse / "t", "timestamp" if "T" in first else "date"
+    rows((1, first), (2, second)).write.parquet(str(path))
+    append = partial(write_table, rows((3, "new")), path, mode="append", batch=second)
+    assert 'once with mode="replace", with each row' in refusal(append)
+    replace_table(spark.read.parquet(str(path)).withColumn("_batch", F.col("p").cast(kind)), path)
+    append()
+    assert project.rows("t", "id") == [(1,), (3,)]
+
+
+@pytest.mark.jvm
+def test_another_jobs_delta_table_is_taken_over_only_whole_and_as_delta(project, rows):
+    path, settings = project.warehouse / "t", {"layout": BY_P, "format": "delta"}
+    write_deltalake(path, pa.table({"id": pa.array([7], pa.int32()), "p": ["z"]}))
+    assert 'Say format="delta"' in refusal(replace_table, rows((1, "a")), path)
+    assert "[foreign_files]" in refusal(write_table, rows((1, "a")), path, mode="replace_partitions", **settings)
+    replace_table(rows((1, "a"), (2, "b")), path, **settings)
+    write_table(rows((3, "b")), path, mode="replace_partitions", **settings)
+    assert project.rows("t", "id, p") == [(1, "a"), (3, "b")]
+
+
+def test_a_session_whose_s3_is_another_server_is_refused(monkeypatch):
+    path, own_server = "s3://lake/t", {"fs.s3a.bucket.lake.endpoint": "http://127.0.0.1:9000"}
+    for name in ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"):
+        monkeypatch.delenv(name, raising=False)
+    assert "AWS_ENDPOINT_URL" in refusal(store_of(path).require_same_place, path, own_server.get)
+    store_of(path).require_same_place(path, {"fs.s3a.endpoint": "s3.eu-west-1.amazonaws.com"}.get)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:9000")
+    store_of(path).require_same_place(path, own_server.get)

@@ -1,7 +1,7 @@
 """A kind of store: how its paths are opened, and what Spark needs to reach them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 
 import pyarrow as pa
@@ -36,6 +36,9 @@ class Store:
     def spark_conf(self, path: str) -> dict[str, str]:
         """Returns the settings with which Spark reaches `path`. They hold no secret."""
         return {}
+
+    def require_same_place(self, path: str, hadoop_setting: Callable[[str], str | None]) -> None:
+        """Raises if a Spark session that someone else has set up would look for `path` on another server."""
 
 
 @cache

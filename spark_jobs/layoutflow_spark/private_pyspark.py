@@ -30,9 +30,10 @@ def file_name_encoding(spark: SparkSession) -> str:
     return str(_jvm(spark).System.getProperty("sun.jnu.encoding"))
 
 
-def default_file_system(spark: SparkSession) -> str:
-    """Returns where Spark takes a path without a scheme to be. No Spark setting shows Hadoop's own files."""
-    return str(spark._jsparkSession.sessionState().newHadoopConf().get("fs.defaultFS"))
+def hadoop_setting(spark: SparkSession, key: str) -> str | None:
+    """Returns a setting of Hadoop as the session has it. No Spark setting shows Hadoop's own files."""
+    value: str | None = spark._jsparkSession.sessionState().newHadoopConf().get(key)
+    return value
 
 
 def separate_session(spark: SparkSession, settings: Mapping[str, str]) -> SparkSession:

@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import cast
 
+from layoutflow.errors import PipelineError
 from layoutflow.stores.s3.credentials import S3Credentials
 from layoutflow.stores.s3.storage import S3Storage
 from layoutflow.stores.store import Store
@@ -51,6 +53,16 @@ class S3(Store):
         if no_metadata := os.environ.get("AWS_EC2_METADATA_DISABLED"):
             conf["spark.executorEnv.AWS_EC2_METADATA_DISABLED"] = no_metadata
         return conf
+
+    def require_same_place(self, path: str, hadoop_setting: Callable[[str], str | None]) -> None:
+        for key in (f"fs.s3a.bucket.{path.split('/')[2]}.endpoint", "fs.s3a.endpoint"):
+            endpoint = hadoop_setting(key)
+            if endpoint and ".amazonaws.com" not in endpoint and not self.credentials(path).endpoint:
+                raise PipelineError(
+                    f"The Spark session has {key}, and layoutflow would look for {path} on AWS. It does not read "
+                    "Hadoop's settings: give the driver AWS_ENDPOINT_URL, and the keys in their usual variables.",
+                    code="missing_setting",
+                )
 
 
 @lru_cache(maxsize=16)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from datetime import date
 from typing import Any
 
-from layoutflow.errors import ConflictError, DataError, TableError
+from layoutflow.errors import ConflictError, DataError, PipelineError, TableError
 from layoutflow.formats.records import WHOLE_INPUT, Batch, Description
 from layoutflow.formats.registry import open_table
 from layoutflow.layout.data_file import BATCH_COLUMN
-from layoutflow.model.periods import key_of, start_of
+from layoutflow.model.periods import Day, Hour, Period, key_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.slice_rules import Slicing
 from layoutflow.plan.change import Change, Unit
@@ -22,6 +22,7 @@ from layoutflow_spark.own_job.arguments import STEP
 from layoutflow_spark.write.exchange.interface import Totals
 
 _LIMITS = {"partition_limit", "file_limit"}
+_BATCH_KINDS: dict[str, type[Period]] = {Day.column_type: Day, Hour.column_type: Hour}
 _REWRITE = (
     "Undo the change, or rewrite the stored rows once, cast to the new columns: "
     'write_table(read_table(spark, path), path, layout=..., mode="replace"). That keeps their batches.'
@@ -41,8 +42,8 @@ def plan_call(pipeline: Pipeline, start: date, columns: Mapping[str, str]) -> Ch
         _require_same_batches(change, stored)
         if differences := list(_differences(change, stored, columns)):
             raise TableError(f"{target.path}: {'; '.join(differences[:4])}. {_REWRITE}", code="definition_changed")
-    if stored and stored.period and change.replaces_all and columns.get(BATCH_COLUMN) == stored.columns[BATCH_COLUMN]:
-        return _keeping_batches(change, stored)
+    if change.replaces_all and (kind := _BATCH_KINDS.get(columns.get(BATCH_COLUMN, ""))):
+        return _keeping_batches(change, kind(pipeline.timezone))
     if not table.takes_batches:
         return replace(change, batches={WHOLE_INPUT: _new_batch()})
     return replace(change, units=[Unit(key_of(start), {})], batches={key_of(start): _new_batch()})
@@ -79,32 +80,32 @@ def _new_batch() -> Batch:
     return Batch(fingerprint=uuid.uuid4().hex)
 
 
-def _keeping_batches(change: Change, stored: Description) -> Change:
-    """An append table that is replaced by rows which name their batches stays one."""
-    assert stored.period
-    settings = {"period": stored.period.name, "timezone": stored.period.timezone}
+def _keeping_batches(change: Change, period: Period) -> Change:
+    """Rows that name their batches make an append table, whose batches later calls can replace."""
+    settings = {"period": period.name, "timezone": period.timezone}
     table = change.table.model_copy(update={"mode": "append"})
     pipeline = change.pipeline.model_copy(update=settings | {"tables": {STEP: table}})
     if table.layout.buckets:
-        raise TableError(
-            f"{change.target.path} is an append table, which cannot have buckets. Take them out of the layout, or "
-            f"drop the frame's {BATCH_COLUMN} to give up its batches.",
-            code="definition_changed",
+        raise PipelineError(
+            f"The frame's {BATCH_COLUMN} makes {change.target.path} an append table, which cannot have buckets. "
+            "Take them out of the layout, or drop that column.",
+            code="invalid_layout",
         )
-    request = Request((start_of(change.previous.day),))
+    request = Request((period.containing(period.moment(change.periods[-1])),), rebuild=change.rebuild)
     slicing = Slicing(table, {}, pipeline.batch_period)
     return replace(change, pipeline=pipeline, table=table, slicing=slicing, request=request)
 
 
 def _require_own_table(change: Change) -> None:
-    target, stored = change.target, change.target.state.description
+    target = change.target
     if others := target.state.writers.keys() - {change.writer_name}:
         raise TableError(
             f"{target.path} belongs to {min(others)}, a step of a pipeline. Give another path.", code="table_taken"
         )
-    if stored and stored.format != change.table.format:
+    if target.format_name != change.table.format:
         raise TableError(
-            f'{target.path} is stored as {stored.format}. Say format="{stored.format}", or give another path.',
+            f'{target.path} is stored as {target.format_name}. Say format="{target.format_name}", '
+            "or give another path.",
             code="definition_changed",
         )
 
@@ -118,22 +119,27 @@ def _with_other_files(change: Change) -> Change:
         raise
     others = sorted(file.path for file in set(target.files).difference(change.target.files))
     _require_no_rival(change)
-    if not others and (name := target.foreign_file(change.writer_name)):
+    name = others[-1] if others else target.foreign_file(change.writer_name)
+    if name and not (others or target.exists):
         raise TableError(
-            f"{target.path} holds another job's table, with {name}, which write_table would destroy. "
-            "Only plain Parquet is taken over, and only as plain Parquet. Give another path.",
+            f"{target.path} holds {name}, which is of no {target.format_name} table. "
+            "A table is taken over only in its own format. Say that format, or give another path.",
             code="foreign_files",
         )
-    if others and not change.replaces_all:
+    if name and not change.replaces_all:
+        batches = f", with each row's day or hour in a column {BATCH_COLUMN}" if change.stamps_batches else ""
         raise TableError(
-            f"{target.path} holds files that layoutflow did not write, such as {others[-1]}.", code="foreign_files"
+            f"{target.path} holds files that layoutflow did not write, such as {name}. Nothing was changed. To take "
+            f'them over, read the whole folder with Spark and write it back once with mode="replace"{batches}.',
+            code="foreign_files",
         )
     if target.files and not (change.replaces_all or storage_for(target.path).is_folder(target.path)):
         raise TableError(
             f"{target.path} was deleted. Restore it, or delete {target.ref.private_folder} to start afresh.",
             code="damaged_table",
         )
-    return replace(change, target=target)
+    # As in a rebuild, another job's columns and partitions give way to the frame's.
+    return replace(change, target=target, request=replace(change.request, rebuild=bool(name)))
 
 
 def _require_no_rival(change: Change) -> None:
@@ -148,7 +154,8 @@ def _require_same_batches(change: Change, stored: Description) -> None:
     if was != now:
         raise TableError(
             f"{change.target.path} has {was}, and this call is for a table with {now}. Give it the mode and the kind "
-            "of batch of the earlier calls, or another path.",
+            f'of batch of the earlier calls, or write its rows back once with mode="replace", and with or without '
+            f"{BATCH_COLUMN}.",
             code="definition_changed",
         )
 

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from weakref import WeakSet
 from zoneinfo import ZoneInfo
@@ -17,12 +17,15 @@ from pyspark import SparkContext
 from pyspark.sql import DataFrame, SparkSession
 
 from layoutflow.errors import PipelineError
+from layoutflow.formats.registry import FORMATS
+from layoutflow.stores.registry import store_of
 from layoutflow.submit.code_archive import own_modules, write_archive
 from layoutflow.submit.spark_conf import DEFAULTS
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.private_pyspark import default_file_system, workers_python
+from layoutflow_spark.private_pyspark import hadoop_setting, workers_python
 
 _ARROW_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+_EXTENSIONS = "spark.sql.extensions"
 _have_our_code: WeakSet[SparkContext] = WeakSet()
 
 
@@ -41,12 +44,25 @@ def session_of(frame: DataFrame) -> SparkSession:
 def path_as_spark_takes_it(spark: SparkSession, path: str | Path) -> str:
     """Hadoop also reads file:/t as a URI, and puts a path without a scheme on its default file system."""
     text = re.sub(r"^(\w+):/(?!/)", r"\1:///", str(path))
-    if "://" not in text and not (default := default_file_system(spark)).startswith("file:"):
+    if "://" not in text and not (default := str(hadoop_setting(spark, "fs.defaultFS"))).startswith("file:"):
         raise PipelineError(
             f"path: Spark would look for {text} on {default}. Give the whole URI, or file:// for a mounted disk.",
             code="bad_argument",
         )
     return text
+
+
+def require_fit_session(spark: SparkSession, location: str, format_name: str) -> None:
+    """Spark would notice a missing extension only when the table needs it, which may be after the commit."""
+    store_of(location).require_same_place(location, partial(hadoop_setting, spark))
+    table_format = FORMATS[format_name]
+    if (needed := table_format.spark_conf.get(_EXTENSIONS)) and needed not in str(spark.conf.get(_EXTENSIONS, None)):
+        options = [f"--packages {package}" for package in table_format.packages]
+        options += [f"--conf {key}={value}" for key, value in table_format.spark_conf.items() if ".sql." in key]
+        raise PipelineError(
+            f"format: this Spark session is not set up for {format_name}. Start it with {' '.join(options)}",
+            code="missing_setting",
+        )
 
 
 def time_zone_of(spark: SparkSession) -> str:

@@ -26,7 +26,13 @@ from layoutflow_spark.checks.verdict import warnings_of
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.own_job.arguments import STEP, batch_of, pipeline_of
 from layoutflow_spark.own_job.planning import plan_call, with_rows
-from layoutflow_spark.own_job.session import borrowed, path_as_spark_takes_it, session_of, time_zone_of
+from layoutflow_spark.own_job.session import (
+    borrowed,
+    path_as_spark_takes_it,
+    require_fit_session,
+    session_of,
+    time_zone_of,
+)
 from layoutflow_spark.run.maintenance import maintain
 from layoutflow_spark.run.new_rows import NewRows
 from layoutflow_spark.run.step_inputs import StepInputs
@@ -41,8 +47,8 @@ def write_table(
     frame: DataFrame,
     path: str | Path,
     *,
+    mode: str,
     layout: Layout | Mapping[str, Any] | None = None,
-    mode: str = "replace",
     batch: date | str | None = None,
     format: Format | None = None,
     checks: Checks | Mapping[str, Any] | None = None,
@@ -53,12 +59,14 @@ def write_table(
 
     `mode` is "replace", "replace_partitions" for just the partitions that the frame has rows for, or "append" with the
     day or hour as `batch`, which a rerun replaces. The other arguments are a pipeline file's keys of those names.
+    `mode` has no default, since Spark's "overwrite" is either of the first two, by a setting of the session.
     A failed check or a blocking finding raises a LayoutflowError.
     """
     spark = session_of(frame)
     period, start = batch_of(mode, batch, time_zone_of(spark))
     settings = {"layout": layout, "mode": mode, "format": format, "checks": checks, "audit": audit}
     pipeline = pipeline_of(path_as_spark_takes_it(spark, path), settings | {"allow_empty": allow_empty}, period)
+    require_fit_session(spark, pipeline.table_ref(STEP).location, pipeline.tables[STEP].format)
     _require_distinct_names(frame)
     if batch is not None:
         frame = frame.drop(BATCH_COLUMN).withColumn(BATCH_COLUMN, F.expr(constant(start)))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from datetime import date
 from functools import reduce
 
+from pyspark.errors import PySparkTypeError
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
@@ -101,6 +102,12 @@ def columns_of(frame: DataFrame) -> dict[str, str]:
             )
         try:
             arrow_schema(StructType([field]))
+        except PySparkTypeError:
+            raise DataError(
+                f"Column {field.name!r} is {field.dataType.simpleString()}, which cannot be stored. "
+                "Cast it to another type, or leave it out.",
+                code="unsupported_type",
+            ) from None
         except ValueError:
             # Arrow refuses the type of array() and map(), whose elements are void and yet never null.
             raise DataError(

@@ -105,7 +105,7 @@ def test_what_waits_is_what_the_next_runs_do(project):
     january(project.declare(BY_DAY), 17, 18, run=False)
     events, days = status(project).values()
     assert (events.format, waits(events)) == (None, [("input", "raw", "2026-01-17", "2026-01-18")])
-    assert [wait.kind for wait in days.waits] == ["blocked", "upstream"]
+    assert (waits(days), waits(status(project, "days")["days"])) == ([("upstream", "events")], [("blocked",)])
     assert not project.warehouse.exists()
 
     january(project, 17, 18, 19, 21)
@@ -198,6 +198,23 @@ def test_hours_are_counted_across_a_change_of_clocks_and_only_so_many_are_listed
     table = status(project, now=datetime(2026, 6, 1, tzinfo=UTC))["hours"]
     assert spans(table.periods)[1] == ("missing", "2026-03-29T01+01:00", "2026-03-29T03+02:00", 2)
     assert table.deliveries_compared == ("2026-03-29T00+01:00", "2026-03-29T14+02:00")
+
+
+def test_hours_are_named_by_the_pipelines_clock_whatever_the_paths(project):
+    project.declare("""
+        period: hour
+        timezone: Europe/Berlin
+        sources: {raw: {path: "in/{date:%Y-%m-%dT%H}.csv", format: csv, path_timezone: UTC}}
+        tables: {hours: {input: raw, mode: append}}
+    """)
+    for hour in ("2026-01-25T05", "2026-01-25T06"):
+        project.deliver(f"in/{hour}.csv", [(1, "a")], HEADER)
+    project.run("2026-01-25T06")
+    table = status(project)["hours"]
+    assert (table.periods.spans[0].last, waits(table)) == (
+        "2026-01-25T06+01:00",
+        [("input", "raw", "2026-01-25T07+01:00")],
+    )
 
 
 @pytest.mark.parametrize(

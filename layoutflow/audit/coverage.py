@@ -32,7 +32,8 @@ def coverage_of_table(snapshot: Snapshot) -> Coverage | None:
     state = snapshot.state
     if not (state.description and state.description.keeps_batches and len(state.writers) == 1):
         return None
-    return _of_batches(state, next(iter(state.writers.values())), period_of(state.description), "missing")
+    (writer,), period = state.writers.values(), period_of(state.description)
+    return _coverage(_batch_kinds(state, writer, period), period, "missing")
 
 
 def coverage_of_step(pipeline: Pipeline, step: str, snapshot: Snapshot, due: date | None = None) -> Coverage | None:
@@ -47,7 +48,8 @@ def coverage_of_step(pipeline: Pipeline, step: str, snapshot: Snapshot, due: dat
         return None
     period = period_of(stored, pipeline.timezone)
     last = due and period.last_finished(pipeline.batch_period.interval(due).end)
-    return _of_batches(state, writer_of(pipeline, step, state), period, gap, last)
+    kinds = _batch_kinds(state, writer_of(pipeline, step, state), period)
+    return _coverage(kinds, period, gap, last, clock=pipeline.batch_period)
 
 
 def _may_be_absent(pipeline: Pipeline, name: str) -> bool:
@@ -69,9 +71,7 @@ def _comes_by_period(pipeline: Pipeline, name: str) -> bool:
     return False
 
 
-def _of_batches(
-    state: TableState, writer: Writer, period: Period, gap: SpanKind, last: date | None = None
-) -> Coverage | None:
+def _batch_kinds(state: TableState, writer: Writer, period: Period) -> dict[date, SpanKind]:
     kinds: dict[date, SpanKind] = {}
     for key, batch in writer.batches.items():
         if key > writer.adopted_through:
@@ -80,7 +80,7 @@ def _of_batches(
     if key := writer.adopted_through:
         kind = _kind(writer.batches[key], key in state.expired) if key in writer.batches else "held"
         kinds[_start(key, period)] = "adopted" if kind in ("held", "partly_expired") else kind
-    return _coverage(kinds, period, gap, last)
+    return kinds
 
 
 def _start(key: str, period: Period) -> date:
@@ -117,8 +117,14 @@ def _of_dates(snapshot: Snapshot, stored: Description, gap: SpanKind) -> Coverag
 
 
 def _coverage(
-    kinds: Mapping[date, SpanKind], period: Period, gap: SpanKind, last: date | None = None, column: str | None = None
+    kinds: Mapping[date, SpanKind],
+    period: Period,
+    gap: SpanKind,
+    last: date | None = None,
+    column: str | None = None,
+    clock: Period | None = None,
 ) -> Coverage | None:
+    """Hours are named by `clock`, as a user would type them for a run."""
     if not kinds:
         return None
     runs = list(_runs(kinds, period, gap))
@@ -127,7 +133,8 @@ def _coverage(
     spans, counts = [], Counter[SpanKind]()
     for kind, first, end in runs:
         count = 0 if kind == "adopted" else period.count(first, end)
-        spans.append(Span(kind=kind, first=None if kind == "adopted" else label(first), last=label(end), count=count))
+        since, until = (label((clock or period).local(start)) for start in (first, end))
+        spans.append(Span(kind=kind, first=None if kind == "adopted" else since, last=until, count=count))
         counts[kind] += count
     return Coverage(period=period.name, column=column, spans=tuple(spans), counts=counts)
 

@@ -32,7 +32,9 @@ def status_of(pipeline: Pipeline, names: Collection[str] = (), now: datetime | N
             found = _table_status(pipeline, step, pipeline.batch_period.last_finished(now))
         if busy := [name for name in pipeline.upstream_of(step) if name in tables and _will_change(tables[name])]:
             wait = Wait(kind="upstream", message=f"It follows what waits for {', '.join(busy)}.", inputs=tuple(busy))
-            found = found.model_copy(update={"waits": (*found.waits, wait)})
+            # Where the input is yet to be made, that says it all.
+            others = [other for other in found.waits if other.code != "missing_input" or other.periods]
+            found = found.model_copy(update={"waits": (*others, wait)})
         tables[step] = found
     return PipelineStatus(pipeline=pipeline.name, tables=tuple(tables.values()))
 

@@ -9,7 +9,7 @@ from layoutflow.audit.text import ranges_text
 from layoutflow.errors import LayoutflowError, MissingInputError
 from layoutflow.formats.records import WHOLE_INPUT
 from layoutflow.formats.registry import only_reading
-from layoutflow.model.periods import Day, Period, label, start_of
+from layoutflow.model.periods import Period, label, start_of
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.request import Request
 from layoutflow.plan.slices import NO_DATE, SlicedSource
@@ -124,8 +124,8 @@ def _work_of(change: Change) -> Iterator[Wait]:
         return
     changed = {unit.key: _changed_inputs(change, unit.key) for unit in change.units}
     if names := [name for name in change.table.reads if any(name in found for found in changed.values())]:
-        starts = [change.period.local(start_of(key)) for key, found in changed.items() if found and key != NO_DATE]
-        yield _input_wait(names, starts, Day() if change.date_column else change.period)
+        keys = [key for key, found in changed.items() if found and key != NO_DATE]
+        yield _input_wait(names, [change.pipeline.batch_period.local(start_of(key)) for key in keys], change.period)
 
 
 def _changed_inputs(change: Change, key: str) -> set[str]:

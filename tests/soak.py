@@ -32,7 +32,8 @@ def strike_moves():
     total = 0
     for table_format, trouble in product(("parquet", "delta"), rename_checks.TROUBLES):
         with tempfile.TemporaryDirectory() as folder:
-            total += rename_checks.check(Project(folder), Path(folder, "warehouse"), table_format, trouble)
+            every = 7 if trouble == "both" else 1  # Those are pairs of operations, and thousands.
+            total += rename_checks.check(Project(folder), Path(folder, "warehouse"), table_format, trouble, every)
     print(f"a table's move to a new name: {total:,} cases")
 
 

@@ -11,7 +11,7 @@ from unittest.mock import patch
 from layoutflow_spark.engine import Engine
 from tests.periods.generated import check_pipeline
 from tests.project import Project
-from tests.safety import compaction_checks, delta_checks, rename_checks
+from tests.safety import compaction_checks, conversion_checks, delta_checks, rename_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 from tests.safety.interference import FAULTS
 from tests.safety.kills import check_kills
@@ -66,11 +66,21 @@ def strike_delta(every_with_spark):
         print(f"{name}: {total:,} cases")
 
 
+def strike_conversions():
+    totals = Counter()
+    for source, kind, trouble in conversion_checks.CASES:
+        with tempfile.TemporaryDirectory() as folder:
+            totals[kind] += conversion_checks.check(Project(folder), source, kind, trouble)
+    for kind, total in totals.items():
+        print(f"conversions, {kind}: {total:,} cases")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--commits", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--compactions", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--delta", action=argparse.BooleanOptionalAction, default=True)
+    parser.add_argument("--conversions", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--every", type=int, default=100, help="strike every Nth operation of a Delta case with Spark")
     parser.add_argument("--histories", type=int, default=3000)
     parser.add_argument("--pipelines", type=int, default=300)
@@ -85,6 +95,8 @@ def main():
             strike_compactions()
         if options.delta:
             strike_delta(options.every)
+        if options.conversions:
+            strike_conversions()
         if options.histories:
             print(dict(check_histories(options.histories, random_seed=options.seed)))
         if options.pipelines:

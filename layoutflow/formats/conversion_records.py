@@ -67,11 +67,14 @@ class Conversions(NamedTuple):
 
     @classmethod
     def of(cls, table: TableRef) -> "Conversions":
-        found = cls([], [])
-        for name in sorted(storage_for(table.location).children(_folder(table))):
+        found, storage = cls([], []), storage_for(table.location)
+        for name in sorted(storage.children(_folder(table))):
             if match := _NAME.fullmatch(name.removesuffix(".json")):
                 conversion = Conversion(table, int(match[1]), match[2], match[3], match[0])
                 (found.made if name.endswith(".json") else found.with_folder).append(conversion)
+        # Some S3 servers go on listing a folder for minutes after its last file has gone.
+        if (last := found.last) and found.is_pending and not storage.is_folder(last.folder):
+            found.with_folder.remove(last)
         return found
 
     @property

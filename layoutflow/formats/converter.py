@@ -43,7 +43,7 @@ class Converter(ABC):
     def clear_late_commits(self, conversion: Conversion) -> None:  # noqa: B027
         """Removes what slow writers of this format have added since the conversion was finished."""
 
-    def require_fit(self, state: TableState) -> None:  # noqa: B027
+    def require_fit(self, table: TableRef, state: TableState) -> None:  # noqa: B027
         """Raises if this format cannot hold such a table."""
 
     def opening(self, conversion: Conversion, state: TableState) -> Opening:

@@ -8,6 +8,7 @@
 
 from collections.abc import Mapping
 
+from layoutflow.errors import TransientError
 from layoutflow.formats.conversion_records import Conversion, ConversionRecord, Conversions
 from layoutflow.formats.converter import Converter
 from layoutflow.model import locations
@@ -42,3 +43,9 @@ def finish(conversion: Conversion, record: ConversionRecord, source: Converter) 
     storage.sync({table_path, *(locations.parent(f"{table_path}/{path}") for path in record.publishes)})
     source.clear(conversion)
     storage.delete_folder(conversion.folder)
+    if storage.is_folder(conversion.folder):
+        raise TransientError(
+            f"{conversion.folder} could not be deleted, which is the last step of a conversion. "
+            "Check its permissions, and run again.",
+            code="store_unavailable",
+        )

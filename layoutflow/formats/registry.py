@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from layoutflow.errors import LayoutflowError
 from layoutflow.formats import handover
 from layoutflow.formats.conversion_records import Conversion, Conversions
 from layoutflow.formats.converter import Converter
@@ -81,7 +80,7 @@ def open_in_folder(table: TableRef, declared: str | None = None, *, read_only: b
         # What was read counts only if no conversion began or went on meanwhile.
         try:
             snapshot = _open(table, found.last, declared, not read_only)
-        except (LayoutflowError, FileNotFoundError):
+        except Exception:
             if found == (found := Conversions.of(table)):
                 raise
             continue

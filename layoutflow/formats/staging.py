@@ -17,6 +17,7 @@ from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import table_storage_for
 
+HEARTBEAT = "heartbeat"
 HEARTBEAT_SECONDS = 60
 ABANDONED_AFTER_SECONDS = 15 * 60
 
@@ -55,7 +56,7 @@ class Staging(ABC):
         if move_of(self.table):
             self.storage.delete_folder(self.path)
             raise ConflictError(f"{self.table} is being renamed.", code="conflict")
-        self.storage.require_exclusive_create(f"{self.path}/heartbeat")
+        self.storage.require_exclusive_create(f"{self.path}/{HEARTBEAT}")
         self._heart.start()
         return self
 
@@ -82,7 +83,7 @@ class Staging(ABC):
     @property
     def folds_case(self) -> bool:
         """Whether this store takes names that differ only in case for one name."""
-        return self.storage.info(f"{self.path}/HEARTBEAT") is not None
+        return self.storage.info(f"{self.path}/{HEARTBEAT.upper()}") is not None
 
     def _secure_side_files(self, record: Record) -> None:
         """Checks that the new rejects and delete markers are still staged, and makes them survive a power cut."""
@@ -97,7 +98,7 @@ class Staging(ABC):
         return staging_folders(self.table, abandoned=True)
 
     def _beat(self) -> None:
-        self.storage.write(f"{self.path}/heartbeat", b"")
+        self.storage.write(f"{self.path}/{HEARTBEAT}", b"")
 
     def _keep_beating(self) -> None:
         while not self._closed.wait(HEARTBEAT_SECONDS):

@@ -17,7 +17,7 @@ from layoutflow.formats.records import TableState
 from layoutflow.formats.staging import staged_path
 from layoutflow.stores.registry import storage_for
 from tests.production.environment import temporary_environment
-from tests.safety import compaction_checks, rename_checks
+from tests.safety import compaction_checks, conversion_checks, rename_checks
 from tests.safety.commit_checks import COMMITS, RIVALS, check_faults, check_races
 
 pytestmark = pytest.mark.servers
@@ -55,6 +55,11 @@ def test_a_compaction_of_another_jobs_table_survives_a_kill_and_its_owner(projec
     owner = "overwrite_with_the_same_names"
     assert compaction_checks.check_faults(project, f"{bucket}/killed", "crash", owner, every=2) > 8
     assert compaction_checks.check_races(project, f"{bucket}/raced", owner, every=3) > 15
+
+
+@pytest.mark.parametrize("source", conversion_checks.OTHER)
+def test_a_conversion_survives_a_kill(project, bucket, source):
+    assert conversion_checks.check_faults(project, source, "crash", every=5, root=bucket) > 2
 
 
 def test_only_one_of_many_creates_wins(bucket):

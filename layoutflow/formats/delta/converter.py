@@ -2,9 +2,12 @@
 
 import json
 import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from layoutflow.errors import TableError
 from layoutflow.formats.conversion_records import Conversion, Conversions
 from layoutflow.formats.converter import Converter, Opening
 from layoutflow.formats.delta import leftovers
@@ -15,10 +18,14 @@ from layoutflow.formats.delta.schema_changes import require_valid_names
 from layoutflow.formats.delta.snapshot import DeltaSnapshot
 from layoutflow.formats.delta.staging import Stamp, write_commit
 from layoutflow.formats.delta.statistics import delta_statistics
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Description, Record, TableState
 from layoutflow.formats.snapshot import Snapshot
-from layoutflow.layout.data_file import DataFile
+from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.row_groups import open_in_microseconds
+from layoutflow.layout.parquet.survey import read_kinds
+from layoutflow.layout.parquet.table_schema import shared_schema
+from layoutflow.model.column_types import to_schema
 from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import storage_for, table_storage_for
 
@@ -46,7 +53,8 @@ class DeltaConverter(Converter):
         }
         info = {"timestamp": int(time.time() * 1000), "operation": "CONVERT", "userMetadata": TAG_PREFIX + name}
         content = "\n".join(map(json.dumps, ({"commitInfo": info}, {"protocol": protocol})))
-        table_storage_for(table.path).create(commit_path(table.path, log.version + 1), content.encode())
+        with suppress(FileNotFoundError):  # A rival conversion is clearing the log away.
+            table_storage_for(table.path).create(commit_path(table.path, log.version + 1), content.encode())
 
     def name_in(self, table: TableRef, commit: int) -> str | None:
         found = read_commit(table.location, commit)
@@ -58,9 +66,15 @@ class DeltaConverter(Converter):
     def clear_late_commits(self, conversion: Conversion) -> None:
         leftovers.clear_late_commits(conversion)
 
-    def require_fit(self, state: TableState) -> None:
+    def require_fit(self, table: TableRef, state: TableState) -> None:
         assert state.description
         require_valid_names(state.description.columns)
+        for path, reason in _misfits(table.location, state.description, state.files):
+            raise TableError(
+                f"{table} cannot become Delta: {path} {reason}. Have layoutflow write its files anew first: "
+                "run --relayout or --rebuild before you change the format.",
+                code="files_need_rewrite",
+            )
 
     def opening(self, conversion: Conversion, state: TableState) -> Opening:
         """The first commit is made as any of ours, but in a scratch folder."""
@@ -87,6 +101,22 @@ class DeltaConverter(Converter):
                 for kind in kinds
             }
         return Opening(files, f"{log.id}:{version}")
+
+
+def _misfits(path: str, description: Description, files: Sequence[DataFile]) -> Iterator[tuple[str, str]]:
+    """The files that Delta would read wrongly, as another job or an unfinished relayout may leave them, and why."""
+    partition_by, schema = description.layout.partition_by, to_schema(description.columns)
+    for file in files:
+        if tuple(partition_values(file.folder)) != partition_by:
+            yield file.path, f"is not partitioned by {list(partition_by)}"
+    for kind, example in {kind: file for file, kind in read_kinds(path, files)}.items():
+        names = {*partition_by, *(column.name for column in kind.head.schema.children)}
+        if description.keeps_batches and BATCH_COLUMN not in names:
+            yield example.path, f"lacks the column {BATCH_COLUMN}"
+        for name in sorted(names & description.former_names.keys() - description.columns.keys()):
+            yield example.path, f"has a column under its former name, {name!r}"
+        if shared_schema([kind], schema, partition_by) is None:
+            yield example.path, "has a type or a calendar that is not the table's"
 
 
 def _first_version(conversion: Conversion) -> int:

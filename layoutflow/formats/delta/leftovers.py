@@ -1,23 +1,26 @@
 """Removes what Delta has left in the folder of a table that is now in another format."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from layoutflow.errors import TableError
 from layoutflow.formats.conversion_records import Conversion, Conversions
 from layoutflow.formats.delta.commits import file_key, read_commit
 from layoutflow.formats.delta.records import claim_path, records_folder
-from layoutflow.formats.staging import staged_path
+from layoutflow.formats.staging import HEARTBEAT, staged_path
 from layoutflow.model import locations
+from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import table_storage_for
 
 _LOG = "_delta_log/"
 _WRITTEN_FOR_DELTA = re.compile(r"(_delta_log|_change_data)/.*|(.*/)?(part-[^/]*\.parquet|deletion_vector_[^/]*\.bin)")
 
 
-def is_delta_file(name: str) -> bool:
-    """Whether this path below the table is named as Delta's writers name their files."""
-    return _WRITTEN_FOR_DELTA.fullmatch(name) is not None
+def delta_files(table: TableRef, names: Iterable[str]) -> set[str]:
+    """Those paths below the table that are named as Delta's writers name files, or that its log took over."""
+    arrivals = [conversion for conversion in Conversions.of(table).made if conversion.target == "delta"]
+    taken_over = {file.path for conversion in arrivals[-1:] for file in conversion.record().state.files}
+    return {name for name in names if name in taken_over or _WRITTEN_FOR_DELTA.fullmatch(name)}
 
 
 def clear(conversion: Conversion) -> None:
@@ -26,7 +29,10 @@ def clear(conversion: Conversion) -> None:
     # A writer looks for a conversion after staging and before it moves files in, so none can arrive after this.
     for name in storage.children(staged_path(table, "")):
         if (version := name.partition("-")[0]).isdigit() and int(version) <= conversion.version:
-            storage.delete_folder(staged_path(table, name))
+            # The heartbeat stays, since a rename waits for it, and so does the hidden draft of its next beat.
+            staged = [file.path for file in storage.walk(staged_path(table, name))]
+            going = [file for file in staged if not locations.name(file).startswith((HEARTBEAT, "."))]
+            storage.each(storage.delete, going)
     names = [file.path[len(path) + 1 :] for file in storage.walk(path)]
     records = [file.path for file in storage.walk(records_folder(path))]
     # Only while it is pending can the listings hold nothing that was written after the conversion.
@@ -35,7 +41,8 @@ def clear(conversion: Conversion) -> None:
     live = {file.path for file in conversion.record().state.files}
     # Hadoop keeps a file's checksum beside it, in .<name>.crc.
     owners = {name: re.sub(r"(^|/)\.([^/]*)\.crc$", r"\1\2", name) for name in names}
-    dead = [name for name, owner in owners.items() if owner not in live and is_delta_file(owner)]
+    dead_owners = delta_files(table, owners.values()) - live
+    dead = [name for name, owner in owners.items() if owner in dead_owners]
     _delete(path, [name for name in dead if not name.startswith(_LOG)])
     storage.each(storage.delete, [*records, claim_path(path)])
     storage.drop_empty_folders(records_folder(path), table.private_folder)

@@ -4,7 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from layoutflow.errors import DataError, TableError
+from layoutflow.errors import ConflictError, DataError, TableError
+from layoutflow.formats.conversion_records import Conversions
 from layoutflow.formats.delta.fields import PHYSICAL_NAME, has_rule, maps_columns, name_pairs
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import NULL_VALUE, partition_folder, value_text
@@ -21,6 +22,7 @@ from layoutflow.layout.parquet.row_groups import open_in_microseconds
 from layoutflow.model import locations
 from layoutflow.model.column_types import is_partition_type, type_name
 from layoutflow.model.periods import key_of, start_of
+from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for
 
 if TYPE_CHECKING:
@@ -99,16 +101,27 @@ class DeltaLog:
 
     def _load(self, version: int | None) -> "DeltaTable":
         from deltalake import DeltaTable
+
+        with self._reading(version):
+            return DeltaTable(self.path, version, storage_options=storage_for(self.path).object_store_options())
+
+    @contextmanager
+    def _reading(self, version: int | None) -> Iterator[None]:
+        """deltalake reads the log again for some questions, and by then a conversion may have removed it."""
         from deltalake.exceptions import DeltaError
 
         try:
-            return DeltaTable(self.path, version, storage_options=storage_for(self.path).object_store_options())
-        except DeltaError as error:
+            yield
+        except (DeltaError, FileNotFoundError) as error:
+            ends = (made.record() for made in Conversions.of(PathRef(self.path)).made if made.source == "delta")
+            if version is not None and any(version <= end.closing_commit for end in ends):
+                raise ConflictError(f"{self.path} was converted meanwhile.", code="conflict") from None
             raise TableError(f"{self.path}: the Delta log cannot be read: {error}", code="damaged_table") from None
 
     def transaction(self, application: str) -> int | None:
         """The number that this application's last commit carried."""
-        return self.table.transaction_version(application)
+        with self._reading(self.version):
+            return self.table.transaction_version(application)
 
     @cached_property
     def schema(self) -> pa.Schema:
@@ -181,7 +194,8 @@ class DeltaLog:
 
     @cached_property
     def files(self) -> tuple[DeltaFile, ...]:
-        actions = pa.table(self.table.get_add_actions(flatten=False))
+        with self._reading(self.version):
+            actions = pa.table(self.table.get_add_actions(flatten=False))
         batch = self.physical_name(BATCH_COLUMN)
 
         # Only these few are converted: the bounds of other columns can lie outside what Python's types hold.

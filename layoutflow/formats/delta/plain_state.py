@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from layoutflow.errors import TableError
 from layoutflow.formats.delta.fields import has_comment
-from layoutflow.formats.delta.leftovers import is_delta_file
+from layoutflow.formats.delta.leftovers import delta_files
 from layoutflow.formats.delta.log import DeltaFile, DeltaLog
 from layoutflow.formats.records import Description, TableState
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
@@ -17,6 +17,7 @@ from layoutflow.layout.parquet.survey import FileKind, read_kinds
 from layoutflow.layout.parquet.table_schema import shared_schema
 from layoutflow.model import locations
 from layoutflow.model.column_types import type_name
+from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for
 
 
@@ -74,11 +75,9 @@ def _additions(log: DeltaLog, description: Description) -> Iterator[str]:
 
 
 def _require_no_strays(log: DeltaLog) -> None:
-    live = {file.path for file in log.files}
-    for file in storage_for(log.path).walk(log.path):
-        name = file.path[len(log.path) + 1 :]
-        is_passed_over = locations.is_hidden(name) and not name.endswith(".parquet")
-        if not (name in live or is_delta_file(name) or is_passed_over):
+    names = {file.path[len(log.path) + 1 :] for file in storage_for(log.path).walk(log.path)}
+    for name in sorted(names - {file.path for file in log.files} - delta_files(PathRef(log.path), names)):
+        if name.endswith(".parquet") or not locations.is_hidden(name):
             raise TableError(
                 f"{log.path} cannot leave Delta: {name} is no part of the table, and plain readers would take it "
                 "for one. Move it out of the folder.",

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from layoutflow.errors import TableError, cannot_compact
-from layoutflow.formats.conversion_records import conversion_since
+from layoutflow.formats.conversion_records import conversion_since, require_unconverted
 from layoutflow.formats.delta import schema_changes, version_1
 from layoutflow.formats.delta.commits import commits_since
 from layoutflow.formats.delta.history import History
@@ -102,6 +102,7 @@ class DeltaSnapshot(Snapshot):
         for file, rows in zip(live, storage.each(count_rows, live), strict=True):
             unreadable += [file.path] if rows is None else []
             partitions[file.folder].append(file if rows == file.rows else replace(file, rows=rows or 0))
+        require_unconverted(self.ref, self.state)
         return Listing(dict(partitions), unreadable)
 
     def has_later_commit(self) -> bool:

@@ -5,7 +5,7 @@ from functools import partial
 
 import pyarrow as pa
 import pytest
-from deltalake import write_deltalake
+from deltalake import DeltaTable, write_deltalake
 from pyspark.sql import functions as F
 
 from layoutflow import Layout, LayoutflowError, audit_table
@@ -179,7 +179,7 @@ def test_the_rows_of_a_job_that_appended_are_taken_over_with_their_batches(proje
 
 
 @pytest.mark.jvm
-def test_another_jobs_delta_table_is_taken_over_only_whole_and_as_delta(project, rows):
+def test_another_jobs_delta_table_is_taken_over_only_whole_and_as_delta(project, spark, rows):
     path, settings = project.warehouse / "t", {"layout": BY_P, "format": "delta"}
     write_deltalake(path, pa.table({"id": pa.array([7], pa.int32()), "p": ["z"]}))
     assert 'Say format="delta"' in refusal(replace_table, rows((1, "a")), path)
@@ -187,6 +187,9 @@ def test_another_jobs_delta_table_is_taken_over_only_whole_and_as_delta(project,
     replace_table(rows((1, "a"), (2, "b")), path, **settings)
     write_table(rows((3, "b")), path, mode="replace_partitions", **settings)
     assert project.rows("t", "id, p") == [(1, "a"), (3, "b")]
+    replace_table(read_table(spark, path), path, format="delta")
+    assert project.rows("t", "id, p") == [(1, "a"), (3, "b")]
+    assert DeltaTable(path).metadata().partition_columns == []
 
 
 def test_a_session_whose_s3_is_another_server_is_refused(monkeypatch):

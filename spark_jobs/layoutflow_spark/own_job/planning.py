@@ -34,10 +34,12 @@ def plan_call(pipeline: Pipeline, start: date, columns: Mapping[str, str]) -> Ch
     table = pipeline.tables[STEP]
     target = open_table(pipeline.table_ref(STEP), table.format)
     slicing = Slicing(table, {}, pipeline.batch_period)
-    change = Change(pipeline, STEP, table, Request((start,)), target, {}, (), slicing, table.mode == "replace")
+    stored, replaces_all = target.state.description, table.mode == "replace"
+    # To replace a table of another mode, or of another job, is a rebuild: its columns and partitions give way.
+    request = Request((start,), rebuild=replaces_all and not (stored and stored.is_replaced_whole))
+    change = Change(pipeline, STEP, table, request, target, {}, (), slicing, replaces_all)
     _require_own_table(change)
     change = _with_other_files(change)
-    stored = target.state.description
     if stored and not change.replaces_all:
         _require_same_batches(change, stored)
         if differences := list(_differences(change, stored, columns)):
@@ -138,8 +140,7 @@ def _with_other_files(change: Change) -> Change:
             f"{target.path} was deleted. Restore it, or delete {target.ref.private_folder} to start afresh.",
             code="damaged_table",
         )
-    # As in a rebuild, another job's columns and partitions give way to the frame's.
-    return replace(change, target=target, request=replace(change.request, rebuild=bool(name)))
+    return replace(change, target=target)
 
 
 def _require_no_rival(change: Change) -> None:

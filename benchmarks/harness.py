@@ -33,7 +33,7 @@ ENVIRONMENT = {
     "SPARK_HOME": str(spark_home()),
     "PYSPARK_PYTHON": sys.executable,
     "SPARK_LOCAL_IP": "127.0.0.1",
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join(map(str, (ROOT, ROOT / "spark_jobs"))),
 }
 
 
@@ -159,6 +159,8 @@ class Race:
     contenders: Mapping[str, Sequence[str]]
     target: int | None = None
     prepare: Callable[[str], None] = lambda name: None
+    verify: Callable[[str], None] = lambda name: None
+    """Called once for each contender, while its output is there."""
     timings: dict[str, list[Timing]] = field(default_factory=lambda: defaultdict(list))
 
     def run(self, rounds: int) -> list[dict[str, str]]:
@@ -169,6 +171,7 @@ class Race:
                 self.prepare(name)
                 self.timings[name].append(timed(command))
                 if number == 0:
+                    self.verify(name)
                     contents[name] = content_of(OUT / "t")
                     quality[name] = layout_quality(OUT / "t", self.target) if self.target else {}
         if len(set(contents.values())) != 1:

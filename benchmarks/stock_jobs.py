@@ -81,6 +81,26 @@ def daily_totals(source: dict[str, Any], out: str) -> None:
 
 def rewrite(path: str, keys: list[str], target: int) -> None:
     rebalance({"format": "parquet", "path": path}, f"{path}-new", keys, target)
+    _swap_in(path)
+
+
+def relayout(path: str, key: str, order: str, target: int, by_range: bool) -> None:
+    """Writes the table beside itself in a new order and file size, and swaps the folders.
+
+    Ranges give files that do not overlap, as ours. REBALANCE sorts only each file, but needs no pass for a sample.
+    """
+    rows = spark.read.parquet(path)
+    if by_range:
+        size = sum(file.stat().st_size for file in Path(path).rglob("*.parquet"))
+        rows = rows.repartitionByRange(math.ceil(size / target), key, order)
+    else:
+        spark.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", target)
+        rows = rows.hint("rebalance", key)
+    rows.sortWithinPartitions(key, order).write.partitionBy(key).parquet(f"{path}-new")
+    _swap_in(path)
+
+
+def _swap_in(path: str) -> None:
     shutil.rmtree(path)
     Path(f"{path}-new").rename(path)
 

@@ -101,6 +101,11 @@ def _audit(
         # Files that came after the step's plan are for the next compaction. In another job's table, any may have.
         expected = replace(expected, sizes_block=False)
     findings: list[Finding] = [*check(listing, expected), *(run.findings if run else ()), *_lost_batches(snapshot)]
+    if state.description and (late := state.description.late_columns):
+        findings = [found for found in findings if found.code != "mixed_schemas"]
+        message = f"Older files lack {len(late):,} column(s) that were added later."
+        remedy = "Read with schema merging (in DuckDB, union_by_name), or run once with --relayout."
+        findings.append(finding("mixed_schemas", message, len(late), 0, remedy, late))
     if run and run.waiting:
         message = (
             f"{run.waiting_count:,} batch(es) or date partition(s) wait for input, and are missing or out of date."

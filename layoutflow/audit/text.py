@@ -71,7 +71,9 @@ def report_line(report: RunReport) -> str:
         parts.append(
             f"{sum(check.status == 'passed' for check in report.checks)} of {len(report.checks)} checks passed"
         )
-    if report.outcome == "planned":
+    if report.outcome == "planned" and not (write.planned_files or rows.read):
+        parts.append("nothing was changed")
+    elif report.outcome == "planned":
         parts.append(
             f"about {write.planned_files:,} file(s), "
             f"{format_size(write.planned_bytes)} in {write.partitions:,} partition(s)"

@@ -9,6 +9,7 @@ from pydantic import ConfigDict, Field, ValidationError
 from layoutflow.errors import TableError
 from layoutflow.formats.fingerprints import Fingerprint
 from layoutflow.layout.data_file import DataFile
+from layoutflow.model.expressions import renamed
 from layoutflow.model.layout import Distribute, Layout
 from layoutflow.results import Stored
 
@@ -101,8 +102,6 @@ class Batch(Stored):
     """Identifies the main input's slice that it was made from. Empty if it was lost, or someone else inserted it."""
     others: Mapping[str, str] = {}
     """The fingerprint of each other input's slice, by name."""
-    deliveries: Mapping[str, tuple[str, ...]] = {}
-    """Those that it was made from, of each source that has several in one batch."""
     rows: int = 0
     version: int = 0
     """The commit that last changed its rows; 0 if it was lost with the table's whole log."""
@@ -122,6 +121,7 @@ class Forward(Stored):
     start: str
     """The key of the first period that it holds for."""
     settings: tuple[str, ...]
+    version: int = 0
 
 
 class Deletion(Stored):
@@ -130,14 +130,15 @@ class Deletion(Stored):
     id: str
     """The same in the tables downstream that have followed it."""
     where: str
-    names: Mapping[str, str] = {}
-    """The table's column for each name in `where`, if it was given for a table upstream."""
+    """In the table's own column names. Empty if its rows cannot be told by them."""
     through: str
     """The key of the newest period that the table held. Later batches may bring such rows again."""
     is_followed: bool = False
     """Whether it was made upstream, so that this table's input lacks the rows too."""
-    batches: tuple[str, ...] = ()
-    """Those that lost rows."""
+    is_exact: bool = True
+    """False where the table must also compute again the batches that its input has lost rows of."""
+    batches: Mapping[str, int] = {}
+    """Those that lost rows, each with the version that it had before."""
     version: int = 0
 
 
@@ -158,8 +159,8 @@ class Writer(Stored):
     forwards: tuple[Forward, ...] = ()
     adopted_through: str = ""
     """The key of the last period that another job wrote. Its rows are all in the batch of that key."""
-    code: str = ""
-    """A digest of the part of its module that a `python` transform uses."""
+    born_after: tuple[str, ...] = ()
+    """The ids of the deletions that its input had made before all of its rows were computed."""
     delta_transaction: int | None = None
     """In a Delta table, the transaction version of this writer's last commit."""
 
@@ -200,11 +201,14 @@ class Record(Stored):
     deletion: Deletion | None = None
     expires: Mapping[str, tuple[str, ...]] = {}
     """What this commit adds to the state's `expired`."""
+    renamed_columns: Mapping[str, str] = {}
+    changes_rows: bool = True
+    """False where the same rows only move to other files."""
 
     @property
     def changes_data(self) -> bool:
         """Whether the tables downstream must follow it."""
-        return self.writer_name is not None and (not self.keeps_batches or self.deletion is not None)
+        return self.writer_name is not None and not self.keeps_batches
 
     @property
     def side_add(self) -> list[str]:
@@ -240,6 +244,10 @@ class TableState(Stored):
             {key for writer in self.writers.values() for key, batch in writer.batches.items() if batch.is_lost}
         )
 
+    @property
+    def expired_folders(self) -> set[str]:
+        return {folder for folders in self.expired.values() for folder in folders}
+
     def fingerprint_at(self, version: int) -> str:
         return f"{self.description.table_id if self.description else ''}:{version}"
 
@@ -260,7 +268,13 @@ class TableState(Stored):
                 "expired": expired,
             }
         if record.changes_data:
-            update["folder_versions"] = {**self.folder_versions, **dict.fromkeys(record.changed_folders, version)}
+            renewed = [folder for key in self.expired.keys() - expired.keys() for folder in self.expired[key]]
+            changed = dict.fromkeys((*record.changed_folders, *renewed), version)
+            update["folder_versions"] = {**self.folder_versions, **changed}
+        if names := record.renamed_columns:
+            update["deletions"] = tuple(
+                deletion.model_copy(update={"where": renamed(deletion.where, names)}) for deletion in self.deletions
+            )
         if record.deletion:
             update["deletions"] = (*self.deletions, record.deletion.model_copy(update={"version": version}))
         return self.model_copy(update=update)
@@ -277,14 +291,20 @@ class TableState(Stored):
             }
         if not record.keeps_batches:
             written = {key: batch.model_copy(update={"version": version}) for key, batch in written.items()}
-        is_same = record.keeps_batches or record.keeps_definition or before.is_defined_as(record.writer.definition)
+        forwards = tuple(
+            each.model_copy(update={"version": each.version or version}) for each in record.writer.forwards
+        )
+        is_same = record.keeps_definition or before.is_defined_as(record.writer.definition)
+        defined_in = before.defined_in if is_same else version
         return record.writer.model_copy(
-            update={"batches": {**earlier, **written}, "defined_in": before.defined_in if is_same else version}
+            update={"batches": {**earlier, **written}, "defined_in": defined_in, "forwards": forwards}
         )
 
     def _expired_after(self, record: Record) -> dict[str, tuple[str, ...]]:
         """A batch or partition that is written again is whole again."""
-        renewed = set() if record.keeps_batches else {*record.writer.batches, *record.changed_folders}
+        renewed = set() if record.keeps_batches or record.deletion else set(record.writer.batches)
+        if renewed and record.description and not record.description.takes_batches:
+            renewed |= set(record.changed_folders)
         expired = {key: folders for key, folders in self.expired.items() if key not in renewed}
         return expired | {key: tuple(sorted({*expired.get(key, ()), *new})) for key, new in record.expires.items()}
 

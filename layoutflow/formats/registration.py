@@ -56,7 +56,7 @@ class Registration:
     def unregistered_state(self) -> TableState | None:
         """The table's state, if it has data that the metastore has not been told of."""
         state = open_table(self.table).state
-        return state if state.data_version > self.version else None
+        return state if max(state.data_version, state.arranged_in) > self.version else None
 
 
 def registration_of(pipeline: Pipeline, step: str) -> Registration | None:

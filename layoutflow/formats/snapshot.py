@@ -94,6 +94,9 @@ class Snapshot(ABC):
     def staging(self) -> Staging:
         """A private folder for the files of the next commit, and the way to make that commit."""
 
+    def batches_in(self, file: DataFile) -> Collection[str]:
+        return file.batches
+
     @property
     def schema(self) -> pa.Schema | None:
         """All columns, where the format has a schema of its own that its files need not match."""

@@ -116,6 +116,29 @@ def type_name(arrow: pa.DataType) -> str:
     raise ValueError(f"the type {arrow} cannot be stored")
 
 
+def is_widening(was: str, now: str) -> bool:
+    """Whether the second type holds every value of the first, unchanged."""
+    return _holds(parse_type(now), parse_type(was))
+
+
+def _holds(wide: pa.DataType, narrow: pa.DataType) -> bool:
+    kinds = pa.types
+    if kinds.is_map(narrow) and kinds.is_map(wide):
+        return _holds(wide.key_type, narrow.key_type) and _holds(wide.item_type, narrow.item_type)
+    if kinds.is_list(narrow) and kinds.is_list(wide):
+        return _holds(wide.value_type, narrow.value_type)
+    if kinds.is_struct(narrow) and kinds.is_struct(wide):
+        return wide.names == narrow.names and all(_holds(a.type, b.type) for a, b in zip(wide, narrow, strict=True))
+    if kinds.is_decimal(wide) and kinds.is_decimal(narrow):
+        return bool(wide.scale >= narrow.scale and wide.precision - wide.scale >= narrow.precision - narrow.scale)
+    if kinds.is_decimal(wide) and kinds.is_integer(narrow):
+        return bool(wide.precision - wide.scale >= len(str(2**narrow.bit_width // 2)))
+    if kinds.is_floating(wide) or (kinds.is_integer(wide) and kinds.is_integer(narrow)):
+        is_number = kinds.is_integer(narrow) or kinds.is_floating(narrow)
+        return bool(wide == narrow or (is_number and wide.bit_width > narrow.bit_width))
+    return bool(wide == narrow)
+
+
 def is_partition_type(name: str) -> bool:
     """Whether values of this Spark type have one spelling as text, so that a folder name can hold them."""
     return name.partition("(")[0] in ("string", "boolean", "tinyint", "smallint", "int", "bigint", "date", "decimal")

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from datetime import date, datetime
 
+from layoutflow.model.column_types import quote_name
 from layoutflow.model.periods import key_of
 
 TIME_PARAMETERS = ("date", "start", "end")
@@ -12,6 +13,7 @@ _COMMENT = r"--[^\n]*|/\*.*?\*/"
 _QUOTED = r"""\b[rR]'[^']*'|\b[rR]"[^"]*"|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|`[^`]*`"""
 # Not x::date, and not the field of struct<day:date> or of a variant.
 _TOKEN = re.compile(rf"(?P<comment>{_COMMENT})|{_QUOTED}|(?<![:\w`)\]]):(?P<name>[A-Za-z_]\w*)", re.DOTALL)
+_COLUMN = re.compile(rf"(?<![.:\w])(?P<column>`[^`]*`|[^\W\d]\w*\b(?!\s*\(|'))|{_COMMENT}|{_QUOTED}", re.DOTALL)
 _CLOCK = (
     r"(?<![\w.:])(?:(?:current_(?:date|timestamp)|localtimestamp)\b(?:\s*\(\s*\))?"
     r"|(?:now|curdate|getdate|unix_timestamp)\s*\(\s*\))"
@@ -34,6 +36,18 @@ def bound(text: str, values: Mapping[str, str | date | None]) -> str:
         return f"CAST(NULL AS {'DATE' if name == 'date' else 'TIMESTAMP'})" if value is None else constant(value)
 
     return _TOKEN.sub(replacement, text)
+
+
+def renamed(text: str, names: Mapping[str, str]) -> str:
+    """`text` with new names for some columns. Functions, fields, strings and comments stay."""
+    new_names = {old.lower(): new for old, new in names.items()}
+
+    def replacement(token: re.Match[str]) -> str:
+        if not (new := new_names.get((token["column"] or "").strip("`").lower())):
+            return token[0]
+        return new if new.isidentifier() else quote_name(new)
+
+    return _COLUMN.sub(replacement, text) if names else text
 
 
 def constant(value: str | date) -> str:

@@ -217,6 +217,14 @@ class Pipeline(Settings):
         """The table steps that read the table of `step`."""
         return [name for name in self.tables if step in self.upstream_of(name)]
 
+    def downstream_of(self, step: str) -> list[str]:
+        """The table steps that its rows reach, each after what it reads."""
+        reached = [step]
+        for name in self.steps:
+            if name in self.tables and not set(reached).isdisjoint(self.upstream_of(name)):
+                reached.append(name)
+        return reached[1:]
+
     def steps_named(self, names: Collection[str]) -> tuple[str, ...]:
         """These steps in their order, or all if none is named. A stored table's name stands for all its writers."""
         chosen = set()

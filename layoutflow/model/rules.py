@@ -69,6 +69,7 @@ def graph_problems(
         ):
             advice = "Say mode: append to keep each delivery, or replace for the latest."
             yield (*where, "mode"), f"{dated[0]} has a {{date}} path. {advice}"
+        yield from _under(where, _retention_problems(table, tables))
     for stored_name in sorted(stored_names):
         for first, second in combinations(writers_of(stored_name, tables), 2):
             if not scopes_are_disjoint(tables[first].scope, tables[second].scope):
@@ -106,6 +107,19 @@ def declared_shapes(sources: Mapping[str, Source], tables: Mapping[str, Table], 
 
 def _under(prefix: Location, problems: Problems) -> Problems:
     return (((*prefix, *where), what) for where, what in problems)
+
+
+def _retention_problems(table: Table, tables: Mapping[str, Table]) -> Problems:
+    if table.retain is not None and table.retain.days < 1:
+        yield ("retain",), "Days are dropped whole. Say at least 1d."
+    if table.retain and table.write_mode == "replace":
+        yield ("retain",), "A replace table has what its input has. Filter that, or name another mode."
+    if table.retain and table.scope:
+        yield ("retain",), "This would drop the other scopes' rows too. Use layoutflow delete on a shared table."
+    for name in table.row_inputs if table.write_mode == "replace" else ():
+        if table.input[name] != "all" and any(tables[step].retain for step in writers_of(name, tables)):
+            advice = f"To keep its history, use mode: replace_partitions by date. To lose it, say {name}: all."
+            yield ("input",), f"{name} has retain, so this table would lose the days that expire. {advice}"
 
 
 def _transform_problems(table: Table) -> Problems:

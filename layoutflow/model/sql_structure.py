@@ -48,6 +48,21 @@ def columns_in(expression: str) -> set[str] | None:
         return None
 
 
+def split_select(query: str) -> tuple[dict[str, str], str]:
+    """The expression of each column that a query selects, and the rest of it. Without a plain list, all is rest."""
+    from sqlglot import ParseError, TokenError, exp, parse_one
+
+    try:
+        tree = parse_one(query, dialect="spark")
+    except (ParseError, TokenError):
+        return {}, query
+    if not isinstance(tree, exp.Select) or tree.args.get("distinct"):
+        return {}, query
+    parts = {part.alias_or_name or part.sql("spark"): part.unalias().sql("spark") for part in tree.expressions}
+    tree.set("expressions", [exp.Star()])
+    return parts, tree.sql("spark", comments=False)
+
+
 def differs_only_in_tables(before: str, after: str, renamed: Mapping[str, str]) -> bool:
     """Whether `after` is `before` with new names for some tables. `renamed` has the new name for each old one."""
     from sqlglot import ParseError, TokenError, exp, parse_one, tokenize

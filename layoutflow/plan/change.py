@@ -6,7 +6,16 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import Literal, NamedTuple
 
-from layoutflow.formats.records import WHOLE_INPUT, Batch, Description, StoredLayout, StoredPeriod, Writer
+from layoutflow.formats.records import (
+    WHOLE_INPUT,
+    Batch,
+    Deletion,
+    Description,
+    Forward,
+    StoredLayout,
+    StoredPeriod,
+    Writer,
+)
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.expressions import TIME_PARAMETERS
@@ -75,6 +84,8 @@ class Change:
     """The partitions to replace, as their values in `replaced_by`."""
     changed_folders: Mapping[str, Collection[str]] | None = None
     """Each input's changed partitions, while it still takes Spark to tell which of this table's they reach."""
+    clears_others: bool = False
+    """Whether the stored partitions go that no partition of an input reaches, expired or not."""
     is_forecast: bool = False
     """Whether this is a dry run, against a scratch table."""
     forecast_of: Snapshot | None = None
@@ -137,7 +148,9 @@ class Change:
 
     def label(self, key: str) -> str:
         """A unit's name as a user would type it: an hour is in the pipeline's time zone."""
-        return key if key == NO_DATE else label(self.pipeline.batch_period.local(start_of(key)))
+        if key == NO_DATE or not (self.stamps_batches or self.date_column or key == self.newest_key):
+            return key
+        return label(self.pipeline.batch_period.local(start_of(key)))
 
     def description(self, columns: Mapping[str, str]) -> Description:
         """What the table is once this change has written these columns."""
@@ -150,7 +163,55 @@ class Change:
             layout=StoredLayout.of(table.layout),
             columns=columns,
             period=stored_period if table.takes_batches else None,
+            late_columns=tuple(name for name in columns if self._is_late(name)),
+            former_names=stored.former_names if stored else {},
         )
+
+    def _is_late(self, column: str) -> bool:
+        """Whether files that stay lack the column, in a format where only the files tell the columns."""
+        stored = self.target.state.description
+        if stored is None or self.replaces_all or self.target.schema is not None:
+            return False
+        return column in stored.late_columns or (column not in stored.columns and bool(self.target.files))
+
+    @property
+    def own_periods(self) -> Sequence[date]:
+        """Those whose deliveries it takes in."""
+        return () if self.request.action else self.periods
+
+    @property
+    def forward(self) -> Forward | None:
+        """The last change of definition that left earlier rows as they were."""
+        return self.previous.forwards[-1] if self.previous.forwards and not self.rebuild else None
+
+    @property
+    def awaits_forward(self) -> bool:
+        """Whether no rows have been computed since that change."""
+        versions = (batch.version for batch in self.previous.batches.values())
+        return self.forward is not None and max(versions, default=0) < self.forward.version
+
+    @property
+    def adopted_through(self) -> str:
+        return "" if self.rebuild else self.previous.adopted_through
+
+    @property
+    def deletions(self) -> list[Deletion]:
+        """Those that its new rows could undo."""
+        own = [deletion for deletion in self.stored.state.deletions if not deletion.is_followed]
+        return [each for each in own if not self.loads_by_batch or min(self.batches, default="~") <= each.through]
+
+    @property
+    def loads_by_batch(self) -> bool:
+        return self.table.takes_batches and self.slicing.slice_of(self.table.main_input) == "batch"
+
+    def fingerprint_in(self, batch: Batch, name: str) -> str:
+        """What an input's slice was when the batch was made. Empty if the batch did not read that input."""
+        return batch.fingerprint if name == self.table.main_input else batch.others.get(name, "")
+
+    def key_holding(self, start: date) -> str:
+        """The key of the batch, or else of the date, in which one of the run's periods starts."""
+        period = self.slicing.period if self.table.takes_batches else Day(self.pipeline.timezone)
+        return key_of(period.containing(self.pipeline.batch_period.moment(start)))
 
     @property
     def writer_name(self) -> str:

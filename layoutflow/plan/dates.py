@@ -12,6 +12,7 @@ from layoutflow.model.slice_rules import window_of
 from layoutflow.plan.batches import require_held
 from layoutflow.plan.change import Change
 from layoutflow.plan.inputs import Input, TableInput
+from layoutflow.plan.ownership import require_none_frozen
 from layoutflow.plan.slices import NO_DATE, SlicedDates, SlicedInput, SlicedSource
 from layoutflow.plan.units import UnitPlanner
 
@@ -22,7 +23,7 @@ def date_column_of(change: Change, opened: Mapping[str, Input]) -> str | None:
     reads_dated = len(opened) < len(table.reads)
     if not (isinstance(main, TableInput) and (table.has_window or change.uses_time or reads_dated)):
         return None
-    own, theirs = table.layout.partition_by, _date_columns(main)
+    own, theirs = table.layout.partition_by, date_columns(main)
     if table.has_window:
         found = [name for name in own if name not in main.description.layout.partition_by]
         found = found or [name for name in own if name in theirs]
@@ -52,7 +53,7 @@ def plan_dates(change: Change, opened: Mapping[str, Input]) -> Change:
     for name in dict.fromkeys((change.table.main_input, *change.table.reads)):
         read, kind = opened.get(name), change.slicing.slice_of(name)
         if read is None:
-            sliced.append(SlicedSource(change.pipeline, name, change.period, change.periods))
+            sliced.append(SlicedSource(change.pipeline, name, change.period, change.own_periods))
         elif isinstance(read, TableInput) and kind != "all":
             sliced.append(SlicedDates(read, _their_column(change, read), window_of(kind)))
         else:
@@ -60,12 +61,14 @@ def plan_dates(change: Change, opened: Mapping[str, Input]) -> Change:
     planner = UnitPlanner(change, change.period, sliced, whole)
     change = planner.plan()
     held = {change.partition_of(file.folder)[0] or NO_DATE for file in change.target.files}
+    frozen = set(filter(planner.has_expired, held))
     if change.replaces_all:
+        require_none_frozen(change, frozen)
         require_held(change, held & change.waiting.keys(), "its inputs no longer all hold")
         return change
     # Only dates that we wrote, or that an input had: the others are someone else's rows.
     ours = change.stored_keys.union(*(read.versions for read in sliced if isinstance(read, SlicedDates)))
-    cleared = ((held & ours) | set(change.target.state.lost_batches) & change.stored_keys) - planner.offered
+    cleared = ((held & ours) | set(change.target.state.lost_batches) & change.stored_keys) - planner.offered - frozen
     batches = {**change.batches, **dict.fromkeys(cleared, Batch(fingerprint=""))}
     if not batches and (change.target.exists or change.waiting):
         raise change.nothing("no partition of its input has changed")
@@ -75,7 +78,7 @@ def plan_dates(change: Change, opened: Mapping[str, Input]) -> Change:
 
 
 def _their_column(change: Change, read: TableInput) -> str:
-    columns = _date_columns(read)
+    columns = date_columns(read)
     if change.date_column in columns or len(columns) == 1:
         return change.date_column if change.date_column in columns else columns[0]
     raise _refusal(
@@ -83,7 +86,7 @@ def _their_column(change: Change, read: TableInput) -> str:
     )
 
 
-def _date_columns(read: TableInput) -> list[str]:
+def date_columns(read: TableInput) -> list[str]:
     """The partition columns that hold dates: by their type, or as text like 2026-01-31."""
     kinds, folders = read.description.columns, {file.folder for file in read.snapshot.files}
 

@@ -1,21 +1,17 @@
-"""What a table's rows depend on, and whether rows made under two definitions may mix."""
+"""What a table's rows depend on."""
 
 import ast
 import hashlib
 import json
-import re
-from collections.abc import Mapping
 from typing import Any
 
-from layoutflow.errors import TableError
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.rules import source_shape
 from layoutflow.model.slice_rules import Slicing
 from layoutflow.model.slices import Window
 from layoutflow.model.source import Source
-from layoutflow.plan.user_code import module_tree, parameters_of
+from layoutflow.plan.user_code import module_tree, parameters_of, used_code_digest
 
-REBUILD_ADVICE = "Run once with --rebuild (in Airflow, the rebuild Param), or undo the change."
 PERIOD_KEY = "source.period"
 
 _NOT_OF_SOURCE_ROWS = {"path", "optional", "optional_columns", "lookback", "wait"}
@@ -26,8 +22,6 @@ _NOT_OF_ROWS: dict[str, Any] = {
     "layout": {"partition_limit", "file_limit"},
     "join": {"__all__": {"strategy"}},
 }
-# A name added under these keys is a new column, which old rows simply lack.
-_MAY_GROW = re.compile(r"(source|sources\.[^.]+)\.columns\.|clean\.select\.")
 
 
 def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
@@ -56,7 +50,7 @@ def definition_of(pipeline: Pipeline, step: str) -> dict[str, str]:
     for name in parts.get("clean", {}).pop("select", ()):
         parts["clean"][f"select.{name}"] = True
     if table.python:
-        parts["python"] = [table.python, _digest(ast.unparse(module_tree(pipeline, table.python)))]
+        parts["python"] = [table.python, used_code_digest(pipeline, table.python)]
     flat: dict[str, str] = {}
     for key, value in parts.items():
         members = {f"{key}.{name}": item for name, item in value.items()} if isinstance(value, dict) else {key: value}
@@ -75,37 +69,9 @@ def _source_parts(source: Source) -> dict[str, Any]:
     }
 
 
-def require_compatible(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> None:
-    """Raises if the definition has changed in any way other than by a new column."""
-
-    def is_new_column(key: str) -> bool:
-        part = _MAY_GROW.match(key)
-        return part is not None and key not in stored and any(old.startswith(part[0]) for old in stored)
-
-    changed = [
-        key for key in sorted({*stored, *current}) if stored.get(key) != current.get(key) and not is_new_column(key)
-    ]
-    if changed:
-        described = "; ".join(
-            f"{key} has changed"
-            if key.startswith("params.")
-            else f"{key} was {stored.get(key, 'unset'):.80}, is {current.get(key, 'unset'):.80}"
-            for key in changed[:4]
-        )
-        raise TableError(
-            f"{path} was written under another definition: {described}. {REBUILD_ADVICE}", code="definition_changed"
-        )
-
-
-def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> dict[str, str]:
-    """The stored columns and any new ones. Every other change is refused."""
-    for name, kind in stored.items():
-        if current.get(name) != kind:
-            found = f"is now {current[name]}" if name in current else "is missing now"
-            raise TableError(
-                f"{path}: column {name!r} was {kind} and {found}. {REBUILD_ADVICE}", code="definition_changed"
-            )
-    return {**stored, **current}
+def whole_module_setting(pipeline: Pipeline, reference: str) -> str:
+    """A `python` transform as version 0.1 stored it, with a digest of all of its module."""
+    return json.dumps([reference, _digest(ast.unparse(module_tree(pipeline, reference)))])
 
 
 def _digest(text: str) -> str:

@@ -37,11 +37,20 @@ class Delivery(NamedTuple):
     """False when nothing was delivered. A lone _SUCCESS marker is an empty delivery."""
     unfinished: str | None = None
     """A file that shows that the delivery is still being written."""
+    markers: Sequence[FileInfo] = ()
 
     @property
     def fingerprint(self) -> str:
-        described = [(file.path.removeprefix(self.root), file.size, file.etag or file.modified) for file in self.files]
-        return hashlib.sha256(repr(described).encode()).hexdigest()[:24]
+        return fingerprint_of(self.root, self.files)
+
+
+def stamp_of(file: FileInfo) -> tuple[int, str | float]:
+    return file.size, file.etag or file.modified
+
+
+def fingerprint_of(root: str, files: Sequence[FileInfo]) -> str:
+    described = [(file.path.removeprefix(root), *stamp_of(file)) for file in files]
+    return hashlib.sha256(repr(described).encode()).hexdigest()[:24]
 
 
 def parts_of(start: date, period: Period, theirs: Period) -> list[date]:
@@ -130,7 +139,7 @@ def _listed(pattern: str, dated_depth: int | None) -> Delivery:
     if not (wildcard or files or not_data):  # The path may name one file, whose upload lies beside it.
         beside = storage.walk(locations.parent(pattern), f"{locations.name(pattern)}.")
         unfinished = next((file.path for file in beside if re.sub(_UPLOAD_SUFFIX, "", file.path) == pattern), None)
-    return Delivery(pattern, root, sorted(files), bool(files) or any(is_empty), unfinished)
+    return Delivery(pattern, root, sorted(files), bool(files) or any(is_empty), unfinished, list(markers.values()))
 
 
 def _walk(storage: Storage, folder: str, names: Sequence[str]) -> Iterator[FileInfo]:

@@ -98,6 +98,11 @@ class TableInput:
             return sum(file.rows for file in self.files)
         return sum(writer.batches[key].rows for writer in self.state.writers.values() for key in self.batches)
 
+    @property
+    def has_exact_count(self) -> bool:
+        """Others may have changed a table that has a log, and a batch's count includes its expired rows."""
+        return self.snapshot.is_read_by_file and self.state.expired.keys().isdisjoint(self.batches or ())
+
     def only(self, parts: Collection[str]) -> "TableInput":
         """Some of the batches or partitions that are read."""
         return replace(self, folders=set(parts)) if self.batches is None else replace(self, batches=set(parts))

@@ -1,12 +1,22 @@
 """Checks that a step may write to the table that it finds."""
 
+from collections.abc import Collection
+from dataclasses import replace
+
 from layoutflow.errors import TableError
 from layoutflow.formats.names import Names
+from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import first_data_file
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.plan.change import Change
-from layoutflow.plan.definition import PERIOD_KEY, REBUILD_ADVICE, require_compatible
+from layoutflow.plan.definition import PERIOD_KEY, whole_module_setting
+from layoutflow.plan.differences import Comparison, advice, require_accepted
 from layoutflow.stores.registry import storage_for
+
+LOSSLESS_ADVICE = (
+    "A rebuild would lose them. --relayout changes the layout and columns without the inputs, and --forward applies a "
+    "new transform from a date on. Or restore the inputs, limit the rebuild with --table, or give them up with --force."
+)
 
 
 def require_ownership(change: Change) -> None:
@@ -14,14 +24,14 @@ def require_ownership(change: Change) -> None:
     target = change.target
     rejects = target.ref.rejects_folder
     for folder, name in (
-        (target.path, target.foreign_file(change.writer_name)),
+        (target.path, None if change.request.adopts else target.foreign_file(change.writer_name)),
         (rejects, None if target.state.description or target.exists else first_data_file(rejects)),
     ):
         # After a later commit, the files may be those of a rival's first one, and this plan will lose anyway.
         if name and (target.exists or not target.has_later_commit()):
             raise TableError(
                 f"{folder} holds files that layoutflow did not write, such as {name}. "
-                "Move them, or name the table differently.",
+                "Move them, name the table differently, or take it over with layoutflow adopt.",
                 code="foreign_files",
             )
     for name, other in target.state.writers.items():
@@ -45,15 +55,15 @@ def require_folder(change: Change) -> None:
         )
 
 
-def require_same_definition(change: Change, rebuild: bool) -> None:
+def require_same_definition(change: Change) -> None:
     """Raises if this run's rows could not be mixed with the stored ones."""
     path, stored, table = change.target.path, change.target.state.description, change.table
     if stored is None:
         return
-    if stored.format != table.format:
+    request = change.request
+    if stored.format != table.format and not (request.relayout or request.rebuild or request.adopts):
         raise TableError(
-            f"{path} is stored as {stored.format}. Give the {table.format} table a new name, "
-            "and delete the old one when done.",
+            f"{path} is stored as {stored.format}, and declared as {table.format}. {advice('--relayout')}",
             code="definition_changed",
         )
     was, now = change.previous.definition.get(PERIOD_KEY), change.definition.get(PERIOD_KEY)
@@ -64,13 +74,43 @@ def require_same_definition(change: Change, rebuild: bool) -> None:
             f"Undo the change, or backfill a new table. {afresh_advice(change)}",
             code="definition_changed",
         )
-    if rebuild or (stored.is_replaced_whole and table.write_mode == "replace"):
+    if request.rebuild or (stored.is_replaced_whole and table.write_mode == "replace"):
         return
     if change.writer_name in change.target.state.writers:
-        require_compatible(path, change.previous.definition, change.definition)
-    elif stored.layout.partition_by != table.layout.partition_by:
+        require_accepted(path, comparison_of(change), request.relayout, request.forward)
+    elif stored.layout.partition_by != table.layout.partition_by and not request.relayout:
         raise TableError(
-            f"{path} is partitioned by {list(stored.layout.partition_by)}. {REBUILD_ADVICE}", code="definition_changed"
+            f"{path} is partitioned by {list(stored.layout.partition_by)}. {advice('--relayout')}",
+            code="definition_changed",
+        )
+
+
+def with_used_code(change: Change) -> Change:
+    """While a stored digest of a transform's whole module still fits, it stands for that of the code in use."""
+    previous, state, reference = change.previous, change.target.state, change.table.python
+    if not reference or previous.definition.get("python") != whole_module_setting(change.pipeline, reference):
+        return change
+    writer = previous.model_copy(update={"definition": {**previous.definition, "python": change.definition["python"]}})
+    state = state.model_copy(update={"writers": {**state.writers, change.writer_name: writer}})
+    return replace(change, target=replace(change.target, state=state))
+
+
+def comparison_of(change: Change) -> Comparison:
+    pipeline, inherited = change.pipeline, dict[str, str]()
+    for name in change.table.reads if change.is_redefined or change.request.relayout else ():
+        is_table = name not in pipeline.sources or pipeline.sources[name].format == "table"
+        if is_table and (stored := open_table(pipeline.table_ref(name), read_only=True).state.description):
+            inherited |= stored.former_names
+    return Comparison(change.previous.definition or change.definition, change.definition, inherited)
+
+
+def require_none_frozen(change: Change, partitions: Collection[str]) -> None:
+    """`partitions` are those that a rebuild would replace, though rows of their input have expired."""
+    if partitions:
+        raise TableError(
+            f"{change.target.path} has {len(partitions):,} partition(s) whose input has expired: "
+            f"{', '.join(sorted(partitions)[:5])}. {LOSSLESS_ADVICE}",
+            code="batches_gone",
         )
 
 

@@ -1,6 +1,6 @@
 """Decides which stored files a change replaces."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from layoutflow.layout.data_file import DataFile
@@ -10,21 +10,21 @@ from layoutflow.plan.change import Change
 
 @dataclass(frozen=True)
 class Replacement:
-    dropped: list[DataFile]
+    dropped: Sequence[DataFile] = ()
     """Files all of whose rows are replaced."""
-    rewritten: list[DataFile]
+    rewritten: Sequence[DataFile] = ()
     """Files whose surviving rows are copied into the new files: those shared with other batches, and small ones."""
-    trimmed: list[DataFile]
+    trimmed: Sequence[DataFile] = ()
     """Files that lose some rows, where only the format's own writer can take them out."""
-    changed_folders: set[str]
+    changed_folders: Collection[str] = ()
 
     @property
     def removed(self) -> list[DataFile]:
-        return self.dropped + self.rewritten
+        return [*self.dropped, *self.rewritten]
 
 
 def plan_replacement(change: Change, new_folders: Collection[str], columns: Mapping[str, str]) -> Replacement:
-    target, layout, stored = change.target, change.table.layout, change.target.state.description
+    target, layout = change.target, change.table.layout
     shared: set[DataFile] = set()
     if change.replaces_all:
         dropped = set(target.files)
@@ -36,12 +36,10 @@ def plan_replacement(change: Change, new_folders: Collection[str], columns: Mapp
     if target.compacts_in_commit:
         written_folders = {*new_folders, *(file.folder for file in shared)}
         size = FileTarget(layout.target_file_size, layout.max_rows_per_file)
-        # Polars and DuckDB refuse, by default, a folder whose files differ in columns.
-        has_new_columns = stored is not None and len(columns) > len(stored.columns)
         rewritten |= {
             file
             for file in target.files
-            if has_new_columns or (not layout.distribute and file.folder in written_folders and size.is_small(file))
+            if not layout.distribute and file.folder in written_folders and size.is_small(file)
         } - dropped
     return Replacement(
         dropped=[file for file in target.files if file in dropped],

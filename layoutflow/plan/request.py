@@ -18,6 +18,8 @@ class Action(Stored):
 
     follow brings a table up to date with its input tables.
     """
+    table: str = ""
+    """The step that it is done to, which the others follow. Empty: every step."""
     where: str = ""
     id: str = ""
     """Tells a retried delete from a new one."""
@@ -35,3 +37,18 @@ class Request:
     forward: bool = False
     force: bool = False
     action: Action | None = None
+    is_relaid: bool = False
+    """Whether this run has made its relayout, or found none to make."""
+
+    @property
+    def may_lack_input(self) -> bool:
+        """Whether a missing delivery leaves the table as it is, because the run is for something else."""
+        return self.relayout or self.forward or self.action is not None
+
+    @property
+    def adopts(self) -> bool:
+        return self.action is not None and self.action.kind == "adopt"
+
+    @property
+    def following(self) -> "Request":
+        return Request(self.periods, dry_run=self.dry_run, action=Action(kind="follow"))

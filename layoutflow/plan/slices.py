@@ -50,6 +50,10 @@ class SlicedInput(ABC):
     def reading(self, parts: Collection[str]) -> Input:
         """These parts of the input."""
 
+    def has_expired(self, key: str) -> bool:
+        """Whether `retain` has dropped rows of the slice."""
+        return False
+
 
 class SlicedSource(SlicedInput):
     """A dated source. It is listed only for the periods that are asked for."""
@@ -88,9 +92,6 @@ class SlicedSource(SlicedInput):
         self._list(starts := parts_of(start, self._pipeline.batch_period, self._theirs))
         return not_delivered(self.name, [self._listed[key_of(part)] for part in starts])
 
-    def has_files(self, found: Slice) -> bool:
-        return any(self._listed[part].files for part in found.parts)
-
     def reading(self, parts: Collection[str]) -> FileInput:
         return FileInput(self.name, self.source, {part: self._listed[part] for part in sorted(parts)})
 
@@ -105,12 +106,17 @@ class SlicedSource(SlicedInput):
 class SlicedBatches(SlicedInput):
     """An append table."""
 
-    def __init__(self, table: TableInput, period: Period, theirs: Period) -> None:
+    def __init__(self, table: TableInput, period: Period, theirs: Period, followed: Collection[str]) -> None:
+        """`followed` has the ids of the deletions that the reader has made good without computing anything."""
         table.snapshot.require_batches()
         self.name, self.table, self._period, self._theirs = table.name, table, period, theirs
         (writer,) = table.state.writers.values()
         table_id = table.description.table_id
-        self._offered = {key: f"{table_id}:{batch.version}" for key, batch in writer.batches.items() if batch.version}
+        versions = {key: batch.version for key, batch in writer.batches.items() if batch.version}
+        for deletion in reversed(table.state.deletions):
+            if deletion.id in followed:
+                versions |= {key: was for key, was in deletion.batches.items() if versions.get(key) == deletion.version}
+        self._offered = {key: f"{table_id}:{version}" for key, version in versions.items()}
         self._within: dict[str, dict[str, str]] | None = None
         self.keys = self._offered.keys() if theirs == period else set()
         if theirs != period and period.holds(theirs):
@@ -129,6 +135,10 @@ class SlicedBatches(SlicedInput):
     def reading(self, parts: Collection[str]) -> TableInput:
         return replace(self.table, batches=set(parts))
 
+    def has_expired(self, key: str) -> bool:
+        expired = self.table.state.expired
+        return bool(expired) and any(part in expired for part in self.slice_of(key).parts)
+
 
 class SlicedDates(SlicedInput):
     """A table that is partitioned by date."""
@@ -142,22 +152,32 @@ class SlicedDates(SlicedInput):
         self.versions: dict[str, int] = defaultdict(int)
         """The commit that last changed, or emptied, each date."""
         self._of_all = 0
+        self._expired = {partition_values(folder).get(column) or NO_DATE for folder in table.state.expired_folders}
         for folder, version in table.state.folder_versions.items():
-            if (values := partition_values(folder)).keys() == set(table.description.layout.partition_by):
+            if column in (values := partition_values(folder)):
                 key = values[column] or NO_DATE
                 self.versions[key] = max(self.versions[key], version)
             else:
                 self._of_all = max(self._of_all, version)
 
     def slice_of(self, key: str) -> Slice:
-        offsets = range(-self._window.before, self._window.after + 1)
-        days = [key] if key == NO_DATE else [str(day) for day in _days_around(date.fromisoformat(key), offsets)]
+        days = self._days(key)
         folders = [folder for day in days for folder in self._folders.get(day, ())]
         version = max(self._of_all, *(self.versions.get(day, 0) for day in days))
         return Slice(folders, f"{self.table.description.table_id}:{version}" if folders else ABSENT)
 
     def reading(self, parts: Collection[str]) -> TableInput:
         return replace(self.table, folders=set(parts))
+
+    def has_expired(self, key: str) -> bool:
+        return bool(self._expired) and not self._expired.isdisjoint(self._days(key))
+
+    def has_late_rows(self, key: str) -> bool:
+        return key in self._expired and key in self.keys
+
+    def _days(self, key: str) -> list[str]:
+        offsets = range(-self._window.before, self._window.after + 1)
+        return [key] if key == NO_DATE else [str(day) for day in _days_around(date.fromisoformat(key), offsets)]
 
 
 def _days_around(day: date, offsets: range) -> Iterable[date]:

@@ -1,44 +1,58 @@
 """Plans one step for a run's periods."""
 
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from layoutflow.errors import MissingInputError, PipelineError
-from layoutflow.formats.records import WHOLE_INPUT, Batch
+from layoutflow.errors import LayoutflowError, MissingInputError, PipelineError
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.model.format_features import PLAIN_FORMAT
-from layoutflow.model.periods import key_of, label, start_of
+from layoutflow.model.periods import start_of
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.model.rules import source_shape
 from layoutflow.model.slice_rules import Shape, Slicing
 from layoutflow.model.table import Table
-from layoutflow.plan.batches import plan_batches, plan_newest_state, require_deliveries_held
+from layoutflow.plan.adoption import Adoption, plan_adoption
+from layoutflow.plan.as_of import plan_as_of_newest, read_whole
+from layoutflow.plan.batches import plan_batches, require_deliveries_held
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan, plan_compaction, plan_compaction_of
 from layoutflow.plan.dates import date_column_of, plan_dates
 from layoutflow.plan.definition import definition_of
-from layoutflow.plan.inputs import Input, Moved, TableInput, whole_input
-from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition
-from layoutflow.plan.partitions import plan_partitions
+from layoutflow.plan.deletions import Deleting, conditions_downstream, deletion_to_follow, plan_delete
+from layoutflow.plan.inputs import Moved, TableInput, table_input
+from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition, with_used_code
+from layoutflow.plan.relayout import Conversion, Relayout, plan_relayout, with_input_columns
+from layoutflow.plan.removal import Expiry, Removal, plan_expiry, plan_retraction
 from layoutflow.plan.renames import move_renamed_table, under_current_names
-from layoutflow.plan.request import Request
-from layoutflow.plan.units import UndeliveredError
-from layoutflow.plan.user_code import parameters_of, reads_clock
+from layoutflow.plan.request import Action, Request
+from layoutflow.plan.user_code import parameters_of
 
-Plan = Change | CompactionPlan
+Alteration = Conversion | Relayout | Adoption | Deleting | Removal | Expiry
+"""A commit that works on a table's stored rows. Once it is made, the step is planned again."""
+Plan = Change | CompactionPlan | Alteration
 
 
 def plan_step(pipeline: Pipeline, step: str, request: Request) -> Plan:
-    """The work of one step. Raises NothingToDo if it has none. A plan can be pickled, to be run in another process."""
+    """The next work of a step. Raises NothingToDo if it has none. A plan can be pickled, to run in another process."""
     declared = pipeline.step(step)
     if isinstance(declared, Compaction):
         return plan_compaction(pipeline.table_ref(step), declared, request.dry_run)
     moved = move_renamed_table(pipeline, step, request)
     change = _checked_change(pipeline, step, request, moved)
+    if (action := request.action) and action.kind != "follow" and action.table in ("", step):
+        return _plan_action(change, action)
+    if action and request.dry_run:
+        return _forecast_following(change, action)
+    if alteration := _due_alteration(change):
+        return alteration
     try:
-        return _plan_change(change, moved)
+        return _plan_change(_as_of_held(change) if action else change, moved)
+    except MissingInputError as error:
+        if request.may_lack_input and error.code == "missing_input":
+            raise change.nothing("its input has not come") from None
+        raise
     except NothingToDo:
         # A crash, or another writer, may have left files that the step's audit would fail.
         stored = change.target.state.description
@@ -46,6 +60,68 @@ def plan_step(pipeline: Pipeline, step: str, request: Request) -> Plan:
             with suppress(NothingToDo):
                 return plan_maintenance(change.target, declared)
         raise
+
+
+def _due_alteration(change: Change) -> Alteration | None:
+    request, target = change.request, change.target
+    if not (target.exists and target.state.description):
+        return None
+    must_convert = target.format_name != change.table.format
+    # Buckets need plain Parquet, so a relayout is made in that format where the table has it before or after.
+    if must_convert and (request.rebuild or change.table.format == PLAIN_FORMAT):
+        return Conversion(change)
+    is_asked_for = (request.relayout or request.forward) and (change.is_redefined or not request.is_relaid)
+    if is_asked_for and (relayout := plan_relayout(_with_shapes(change))):
+        return relayout
+    if must_convert:
+        return Conversion(change)
+    return Deleting(_with_shapes(change), deletion) if (deletion := deletion_to_follow(change)) else None
+
+
+def _plan_action(change: Change, action: Action) -> Alteration:
+    if action.kind == "delete":
+        return plan_delete(_with_shapes(change), action)
+    if action.kind == "expire":
+        return plan_expiry(_with_shapes(change), partial(_is_up_to_date, change.pipeline, change.request.following))
+    if action.kind == "retract":
+        return plan_retraction(_with_shapes(change))
+    if change.previous.adopted_through and change.target.format_name != change.table.format:
+        return Conversion(change)
+    return plan_adoption(_with_shapes(with_input_columns(change)))
+
+
+def _is_up_to_date(pipeline: Pipeline, request: Request, step: str) -> bool:
+    try:
+        return isinstance(plan_step(pipeline, step, request), CompactionPlan)
+    except NothingToDo as nothing:
+        return nothing.outcome == "unchanged"
+    except LayoutflowError:
+        return False
+
+
+def _forecast_following(change: Change, action: Action) -> Deleting:
+    where = conditions_downstream(change.pipeline, action.table, action.where)[change.step] if action.where else None
+    if not where:
+        raise change.nothing(f"it would follow {action.table}")
+    return plan_delete(_with_shapes(change), action.model_copy(update={"where": where}))
+
+
+def _as_of_held(change: Change) -> Change:
+    if not change.previous.day:
+        raise change.nothing("it has not been written yet")
+    period = change.pipeline.batch_period
+    held = period.containing(period.moment(start_of(change.previous.day)))
+    return replace(change, request=replace(change.request, periods=(held,)))
+
+
+def _with_shapes(change: Change) -> Change:
+    """With what the main input's batches cover, for a plan that opens no input."""
+    pipeline, name = change.pipeline, change.table.main_input
+    if name in pipeline.sources and pipeline.sources[name].format != "table":
+        shape = source_shape(pipeline.sources[name], pipeline.timezone)
+    else:
+        shape = table_input(name, pipeline.table_ref(name)).shape(pipeline.timezone)
+    return replace(change, slicing=replace(change.slicing, shapes={**change.slicing.shapes, name: shape}))
 
 
 def plan_maintenance(snapshot: Snapshot, table: Table) -> CompactionPlan:
@@ -78,10 +154,10 @@ def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Move
         Slicing(table, shapes, pipeline.batch_period),
         replaces_all=request.rebuild or table.write_mode == "replace",
     )
-    change = under_current_names(change, moved)
+    change = with_used_code(under_current_names(change, moved))
     require_ownership(change)
     require_folder(change)
-    require_same_definition(change, request.rebuild)
+    require_same_definition(change)
     return change
 
 
@@ -91,7 +167,7 @@ def _dated(pipeline: Pipeline, table: Table) -> list[str]:
 
 def _plan_change(change: Change, moved: Moved) -> Change:
     table, pipeline = change.table, change.pipeline
-    opened = {name: _read(change, name, moved) for name in table.reads if name not in change.slicing.shapes}
+    opened = {name: read_whole(change, name, moved) for name in table.reads if name not in change.slicing.shapes}
     shapes = {
         name: read.shape(pipeline.timezone) if isinstance(read, TableInput) else Shape()
         for name, read in opened.items()
@@ -106,52 +182,4 @@ def _plan_change(change: Change, moved: Moved) -> Change:
         return plan_batches(change, opened)
     if table.mode == "replace_partitions" and (column := date_column_of(change, opened)):
         return plan_dates(replace(change, date_column=column), opened)
-    return _plan_as_of_newest(change, opened)
-
-
-def _plan_as_of_newest(change: Change, opened: Mapping[str, Input]) -> Change:
-    """Plans a table that stands for one period, the newest that it has been run for and has input for."""
-    held, period = change.previous.day, change.pipeline.batch_period
-    depends_on_period = change.uses_time or change.table.takes_batches or len(opened) < len(change.table.reads)
-    if not (depends_on_period and change.newest_key < held):
-        starts = [start for start in change.periods if key_of(start) >= held] or change.periods[-1:]
-        for start in reversed(starts):
-            try:
-                return _plan_as_of(replace(change, request=replace(change.request, periods=(start,))), opened)
-            except _Absent:
-                if start == starts[0]:
-                    raise
-    # A backfill may have changed the tables that this one reads, so it follows them as of its own period.
-    newest = period.containing(period.moment(start_of(held)))
-    try:
-        return _plan_as_of(replace(change, request=replace(change.request, periods=(newest,))), opened)
-    except (NothingToDo, MissingInputError):
-        if change.rebuild or change.table.takes_batches:
-            raise
-        raise change.nothing(f"it holds {label(newest)}, and an older {period.name} never replaces a newer") from None
-
-
-def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
-    table = change.table
-    change = replace(change, inputs={name: opened.get(name) or _read(change, name, {}) for name in table.reads})
-    if table.takes_batches:
-        return plan_newest_state(change)
-    is_timeless = not (table.write_mode == "replace" and reads_clock(change.pipeline, table))
-    if is_timeless and not (change.rebuild or change.is_redefined) and change.consumed == change.previous.consumed:
-        raise change.nothing("its inputs and definition are unchanged")
-    change = replace(change, batches={WHOLE_INPUT: Batch(fingerprint=change.main.fingerprint)})
-    return change if table.write_mode == "replace" else plan_partitions(change)
-
-
-class _Absent(NothingToDo):
-    """An optional source has no files."""
-
-
-def _read(change: Change, name: str, moved: Moved) -> Input:
-    pipeline, state = change.pipeline, change.target.state
-    try:
-        return whole_input(pipeline, name, change.periods[-1], moved)
-    except MissingInputError as error:
-        if name in pipeline.sources and pipeline.sources[name].optional and error.code == "missing_input":
-            raise _Absent(f"{name} is optional and absent", state.version, state.description is not None) from None
-        raise (UndeliveredError({change.periods[-1]: error}) if name in change.slicing.shapes else error) from None
+    return plan_as_of_newest(change, opened)

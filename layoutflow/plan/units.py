@@ -8,13 +8,14 @@ from dataclasses import replace
 from datetime import date
 from functools import cached_property
 
-from layoutflow.errors import MissingInputError, TableError
+from layoutflow.errors import MissingInputError
 from layoutflow.formats.records import Batch
 from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.sql_structure import has_union
 from layoutflow.plan.change import Change, Unit
 from layoutflow.plan.inputs import Input
-from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedInput, SlicedSource
+from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedDates, SlicedInput, SlicedSource
+from layoutflow.plan.taken_files import Fate, fate_of, unclear_delivery
 
 _WHOLE = "all:"
 """Goes before the fingerprint of an input that was read whole, so that a change of slice is a change of fingerprint."""
@@ -47,11 +48,15 @@ class UnitPlanner:
         self._whole_fingerprints = {name: _WHOLE + read.fingerprint for name, read in whole.items()}
         self._stored = change.previous.batches
         run = change.pipeline.batch_period
-        self._keys_of = {start: list(map(key_of, period.overlapping(run.interval(start)))) for start in change.periods}
+        self._keys_of = {
+            start: list(map(key_of, period.overlapping(run.interval(start)))) for start in change.own_periods
+        }
         self.own_keys = {key for keys in self._keys_of.values() for key in keys}
         self.offered = {key for read in self._spread if not isinstance(read, SlicedSource) for key in read.keys}
         """The keys that input tables have rows for."""
         self._looked_at = self.own_keys.union(*(source.keys for source in self._sources))
+        self._forward, self._adopted_through = change.forward, change.adopted_through
+        self._fates: dict[tuple[str, str], Fate | None] = {}
 
     def plan(self) -> Change:
         """The change with its units, and with those that must wait."""
@@ -65,13 +70,9 @@ class UnitPlanner:
             elif reason is None:
                 units.append(Unit(key, {name: found.parts for name, found in slices.items()}))
                 main, *others = ((name, found.fingerprint) for name, found in slices.items())
-                several = {source.name: tuple(slices[source.name].parts) for source in self._sources if source.is_finer}
-                batches[key] = Batch(
-                    fingerprint=main[1], others=dict(others) | self._whole_fingerprints, deliveries=several
-                )
-        if not (self.change.rebuild and self._stored):
+                batches[key] = Batch(fingerprint=main[1], others=dict(others) | self._whole_fingerprints)
+        if not (self.change.rebuild and self._stored or self.change.request.may_lack_input):
             self._require_own_deliveries()
-            self._require_whole_batches(waiting)
         reads = {
             read.name: read.reading({part for unit in units for part in unit.parts[read.name]}) for read in self._sliced
         }
@@ -86,7 +87,29 @@ class UnitPlanner:
         stored = self.change.stored_keys
         if self.change.rebuild and self.change.stamps_batches:
             stored = {on_grid(key, self.period) for key in stored}
-        return set(filter(self._is_stale, self.offered | self._looked_at | stored))
+        keys = self.offered | self._looked_at | stored
+        return {key for key in keys if key > self._adopted_through and self._is_stale(key)}
+
+    def has_expired(self, key: str) -> bool:
+        """Whether the key must stay as it is, because `retain` has dropped rows that it is made from."""
+        return not self._is_forced(key) and any(read.has_expired(key) for read in self._sliced)
+
+    def fate(self, source: SlicedSource, key: str) -> Fate | None:
+        """What has become of the files that the key was made from. None if they are the same, or there were none."""
+        if (source.name, key) not in self._fates:
+            was = self.change.fingerprint_in(self._stored[key], source.name) if key in self._stored else ""
+            found = source.slice_of(key)
+            if was in ("", ABSENT, found.fingerprint):
+                fate = None
+            elif found.parts and self._is_forced(key):
+                fate = Fate.CORRECTED
+            else:
+                fate = fate_of(self.change, source.name, key, was, source.reading(found.parts).deliveries)
+            self._fates[source.name, key] = fate
+        return self._fates[source.name, key]
+
+    def _is_forced(self, key: str) -> bool:
+        return self.change.request.force and (self.change.rebuild or key in self.own_keys)
 
     def _is_in_bounds(self, key: str) -> bool:
         bounds = self.change.request.bounds
@@ -94,48 +117,56 @@ class UnitPlanner:
 
     def _is_stale(self, key: str) -> bool:
         change, stored = self.change, self._stored.get(key)
-        if stored is None or change.replaces_all:
+        if stored is None:
+            return True
+        if stored.is_retracted:
+            is_asked_for = change.request.force and key in self.own_keys and not change.rebuild
+            return is_asked_for or self._has_changed(self._sliced[0], key, stored)
+        if change.replaces_all:
+            return True
+        if self._forward and key < self._forward.start:
+            read_before = (read for read in self._sliced if read is self._sliced[0] or read.name in stored.others)
+            return any(self._has_changed(read, key, stored) for read in read_before)
+        if self._forward and stored.version < self._forward.version:
             return True
         # A batch keeps what it joined, and the columns that it had, until its period is run again.
         follows_all = key in self.own_keys or not change.stamps_batches
-        if (follows_all or key in self._looked_at) and (
-            self._is_redefined or stored.version < change.previous.defined_in
-        ):
+        is_redefined = self._is_redefined or stored.version < change.previous.defined_in
+        if is_redefined and key in self._looked_at:
             return True
         for name, fingerprint in self._whole_fingerprints.items():
             was = stored.others.get(name)
             if was != fingerprint and (follows_all or (was is not None and not was.startswith(_WHOLE))):
                 return True
-        return any(
-            self._was(stored, read) != read.slice_of(key).fingerprint
-            for read in self._sliced
-            if not isinstance(read, SlicedSource)
-            or ((key in read.keys or key in read.sharing_keys) and read.slice_of(key).parts)
-        )
+        return any(self._has_changed(read, key, stored) for read in self._sliced)
+
+    def _has_changed(self, read: SlicedInput, key: str, stored: Batch) -> bool:
+        if isinstance(read, SlicedSource):
+            is_looked_at = (key in read.keys or key in read.sharing_keys) and read.slice_of(key).parts
+            if not is_looked_at or self.fate(read, key) is Fate.EXPIRING:
+                return False
+        return self.change.fingerprint_in(stored, read.name) != read.slice_of(key).fingerprint
 
     @cached_property
     def _is_redefined(self) -> bool:
         return self.change.is_redefined
 
-    def _was(self, stored: Batch, read: SlicedInput) -> str | None:
-        """The fingerprint that the input's slice had when the batch was made."""
-        return stored.fingerprint if read is self._sliced[0] else stored.others.get(read.name)
-
-    def _has_expired(self, source: SlicedSource, key: str, stored: Batch | None) -> bool:
-        if not stored or self._was(stored, source) in (None, "", ABSENT):
-            return False
-        parts = source.slice_of(key).parts
-        return not parts or not set(stored.deliveries.get(source.name, ())) <= set(parts)
-
     def _reason_to_wait(self, key: str, slices: Mapping[str, Slice]) -> str | None:
         """Why the key cannot be computed now. Empty where that is no news: its main input is optional and absent."""
         stored = self._stored.get(key)
+        if self.has_expired(key) and (reason := self._expiry_reason(key)) is not None:
+            return reason
         for source in self._sources:
             delay = slices[source.name].delay
             if delay and delay.code != "missing_input":
                 return f"{source.name} is still being written"
-            if self._has_expired(source, key, stored):
+            fate = self.fate(source, key)
+            if fate is Fate.EXPIRING and not (self.change.rebuild and self._is_forced(key)):
                 return f"the files of {source.name} are gone"
+            if fate is Fate.UNKNOWN and key not in self.own_keys:
+                return f"{source.name} {fate.value}; --force loads it"
+            if fate and fate not in (Fate.CORRECTED, Fate.EXPIRING):
+                raise unclear_delivery(self.change, source.name, key, fate)
             if delay and not self._counts_as_empty(source):
                 return "" if source is self._sliced[0] and source.source.optional else f"{source.name} has not come"
         for join in self.change.table.join:
@@ -145,6 +176,14 @@ class UnitPlanner:
             if is_empty and join.how in ("inner", "semi") and stored is None and comes_again:
                 return f"{join.table} has nothing for it"
         return None
+
+    def _expiry_reason(self, key: str) -> str | None:
+        """None where what is left of a batch can be taken in, since nothing is replaced by it."""
+        read = next(read for read in self._sliced if read.has_expired(key))
+        if not isinstance(read, SlicedDates) and key not in self._stored:
+            return None
+        is_news = not isinstance(read, SlicedDates) or read.has_late_rows(key)
+        return f"rows of {read.name} for it have expired" if is_news else ""
 
     def _counts_as_empty(self, source: SlicedSource) -> bool:
         """An optional source that is absent must not hold up the other sides of a union."""
@@ -156,33 +195,23 @@ class UnitPlanner:
         """Raises if a period of the run has something to load, and nothing of it can be loaded."""
         errors = {}
         for start, keys in self._keys_of.items() if self._sources else ():
+            keys = [key for key in keys if key > self._adopted_through]
             found = {key: self._delay_of(key) for key in keys}
             if any(found.values()) and all(error or not self.has_rows(key) for key, error in found.items()):
                 errors[start] = next(filter(None, found.values()))
             for source in self._spread_sources:
-                if source.is_finer and not source.source.optional and (delay := source.delay_of_run(start)):
+                is_due = any(self.fate(source, key) is not Fate.EXPIRING for key in keys)
+                if is_due and source.is_finer and not source.source.optional and (delay := source.delay_of_run(start)):
                     errors.setdefault(start, delay)
         if errors:
             raise UndeliveredError(errors)
-
-    def _require_whole_batches(self, waiting: Mapping[str, str]) -> None:
-        """A batch of several deliveries is computed from all of them, so it cannot take a new one once one is gone."""
-        for key in self.own_keys & waiting.keys() & self._stored.keys():
-            for source in self._sources:
-                if gone := set(self._stored[key].deliveries.get(source.name, ())).difference(
-                    source.slice_of(key).parts
-                ):
-                    raise TableError(
-                        f"The batch {self.change.label(key)} must be computed again, and {source.name} no longer has "
-                        f"its delivery of {min(gone)}. Restore it. To let files expire within a {self.period.name}, "
-                        "take them into an append table of their own first, in a pipeline of their period.",
-                        code="batches_gone",
-                    )
 
     def _delay_of(self, key: str) -> MissingInputError | None:
         """A source that is only looked up is not needed while the key has no rows."""
         for source in self._sources:
             if not (delay := source.slice_of(key).delay):
+                continue
+            if delay.code == "missing_input" and self.fate(source, key) is Fate.EXPIRING:
                 continue
             if not (source.source.optional and delay.code == "missing_input"):
                 if source in self._spread or self.has_rows(key):

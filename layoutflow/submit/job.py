@@ -33,7 +33,6 @@ class Job(Stored):
     force: bool = False
     """Take the periods' deliveries as they stand, also where that loses rows."""
     action: Action | None = None
-    """Done to the first step's table. The other steps follow it."""
     dry_run: bool = False
     keep_going: bool = False
     """Leave out a period that fails, and fail at the end."""

@@ -19,10 +19,14 @@ def run_pipeline(
     days: date | Sequence[date] | None = None,
     *,
     rebuild: bool = False,
+    relayout: bool = False,
+    forward: bool = False,
+    force: bool = False,
+    tables: Sequence[str] = (),
     keep_going: bool = False,
     on_event: Callable[[Event], None] | None = None,
 ) -> list[AuditResult]:
-    """Writes and audits every table in one Spark session.
+    """Writes and audits every table, or those named in `tables`, in one Spark session.
 
     `days` are dates, or for hours datetimes. The default is the last finished period.
     """
@@ -30,9 +34,12 @@ def run_pipeline(
     named = (days,) if isinstance(days, date) else days or (period.last_finished(),)
     job = Job(
         pipeline=pipeline,
-        steps=tuple(pipeline.steps),
+        steps=pipeline.steps_named([tables] if isinstance(tables, str) else tables),
         periods=tuple(sorted({start for when in named for start in period.named_by(when)})),
         rebuild=rebuild,
+        relayout=relayout,
+        forward=forward,
+        force=force,
         keep_going=keep_going,
         audit=True,
     )

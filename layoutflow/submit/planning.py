@@ -58,9 +58,13 @@ def report_without_spark(job: Job, plans: Plans) -> RunReport | None:
 def has_little_jvm_work(job: Job, plans: Plans) -> bool:
     """Estimates whether the JVM itself will handle only a little data. Unplanned steps read earlier steps' output."""
     tables = [table for step, table in job.pipeline.tables.items() if step in job.steps]
+    if job.action and job.action.kind in ("adopt", "delete"):
+        return False
     if not any(table.has_transform or table.layout.distribute or FORMATS[table.format].packages for table in tables):
         return True
     changes = [plan for plan in plans.values() if isinstance(plan, Change)]
+    if job.relayout or job.forward:
+        return False
     if not changes:
         return len(job.periods) == 1  # A first request without work says nothing of the later ones.
     total = sum(read.byte_count for change in changes for read in change.inputs.values())

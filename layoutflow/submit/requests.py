@@ -1,9 +1,10 @@
 """Cuts a job's periods into the runs that each step takes in one commit."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import date
 
-from layoutflow.errors import LayoutflowError
+from layoutflow.errors import LayoutflowError, PipelineError
 from layoutflow.model.expressions import TIME_PARAMETERS
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.rules import declared_shapes, writers_of
@@ -22,14 +23,23 @@ MOST_PERIODS, MOST_BYTES = 1000, 4 * GIB
 
 def requests_of(job: Job) -> Iterator[Request]:
     periods = job.periods
-    if job.rebuild:
-        # It takes every period that a table holds, and only a run for one period may lack that one's delivery.
-        yield Request(periods[:1], rebuild=True, dry_run=job.dry_run)
-        periods = periods[1:]
+    request = Request(periods, dry_run=job.dry_run, force=job.force, action=job.action)
+    if job.rebuild and (job.relayout or job.forward):
+        raise PipelineError(
+            "rebuild makes everything anew, so it goes with neither relayout nor forward. Choose one.",
+            code="bad_argument",
+        )
+    if job.action:
+        yield request
+        return
+    if job.rebuild or job.relayout or job.forward:
+        # These work on all that a table holds, and only a run for one period may lack that one's delivery.
+        yield replace(request, periods=periods[:1], rebuild=job.rebuild, relayout=job.relayout, forward=job.forward)
+        periods = () if job.dry_run and not job.rebuild else periods[1:]
     most = 1 if periods[1:] and _needs_each_periods_state(job) else MOST_PERIODS
     while periods:
         count = _count_that_fits(job, periods[:most]) if periods[1:most] else 1
-        yield Request(periods[:count], dry_run=job.dry_run)
+        yield replace(request, periods=periods[:count])
         periods = periods[count:]
 
 

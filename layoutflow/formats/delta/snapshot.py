@@ -123,11 +123,19 @@ class DeltaSnapshot(Snapshot):
         for file in self.files:
             first, last = file.batch_range or ("", "~")
             if any(first <= key <= last for key in batches):
-                assert self.log
-                held = {first} if first == last else set(self.log.rows_by_batch(file.path))
+                held = self._batches_or_none(file)
                 if not held.isdisjoint(batches):
                     (found.whole if held <= set(batches) else found.shared).add(file)
         return found
+
+    def batches_in(self, file: DataFile) -> Collection[str]:
+        assert isinstance(file, DeltaFile)
+        return list(filter(None, self._batches_or_none(file)))
+
+    def _batches_or_none(self, file: DeltaFile) -> set[str | None]:
+        assert self.log
+        first, last = file.batch_range or ("", "~")
+        return {first} if first == last else set(self.log.rows_by_batch(file.path))
 
     def rows_outside(self, file: DataFile, batches: Collection[str]) -> int:
         assert self.log

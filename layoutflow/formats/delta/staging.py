@@ -189,7 +189,7 @@ def write_commit(
     from deltalake.exceptions import CommitFailedError, DeltaError
     from deltalake.transaction import AddAction, RemoveAction, create_table_with_add_actions
 
-    now, changes_data = int(time.time() * 1000), stamp.application is not None
+    now, changes_data = int(time.time() * 1000), stamp.application is not None and record.changes_rows
     added = [
         AddAction(file.path, file.bytes, partition_values(file.folder), now, changes_data, statistics[file.path] or "")
         for file in record.add
@@ -202,7 +202,7 @@ def write_commit(
     transactions = [Transaction(stamp.application, stamp.transaction, now)] if stamp.application else None
     properties = CommitProperties({"userMetadata": stamp.tag}, max_commit_retries=0, app_transactions=transactions)
     # Checkpoints and the cleaning of the log are left to the job that writes the table's rows.
-    hooks = PostCommitHookProperties(create_checkpoint=changes_data, cleanup_expired_logs=False)
+    hooks = PostCommitHookProperties(create_checkpoint=stamp.application is not None, cleanup_expired_logs=False)
     try:
         if log:
             # On a table of its own, since a commit moves a DeltaTable on.

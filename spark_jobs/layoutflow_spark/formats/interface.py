@@ -58,6 +58,12 @@ class SparkFormat(ABC):
         """Merges the rows into the table by key, in one commit."""
         raise NotImplementedError
 
+    def delete_rows(
+        self, engine: Engine, change: Change, staging: Staging, record: Record, condition: str
+    ) -> TableState:
+        """Deletes the rows that meet a SQL condition, in one commit."""
+        raise NotImplementedError
+
     def optimize(self, engine: Engine, snapshot: Snapshot, layout: Layout, folders: Collection[str]) -> None:
         """Has the format compact these partitions itself, in the layout's Z-order or clustering."""
         raise NotImplementedError

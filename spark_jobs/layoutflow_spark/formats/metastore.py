@@ -77,6 +77,8 @@ class Entry:
         """Adds and drops partitions by the commits, since a listing of the table would take longer with each day."""
         live = {file.folder for file in state.files}
         changed = {folder for folder, version in state.folder_versions.items() if version > since} if since else live
+        if 0 < since < state.arranged_in:
+            changed |= live ^ {row[0] for row in self._sql(f"SHOW PARTITIONS {self.name}").collect()}
         added = (f"{_partition(name)} LOCATION {_location(f'{self.path}/{name}')}" for name in sorted(changed & live))
         self._alter("ADD IF NOT EXISTS", " ", added)
         self._alter("DROP IF EXISTS", ", ", map(_partition, sorted(changed - live)))

@@ -52,4 +52,4 @@ def register(spark: SparkSession, registration: Registration) -> None:
     drop_former_names(spark, registration)
     with metastore_entry(spark, registration) as entry:
         spark_format(table.snapshot).declare(entry, table, registration.version)
-    registration.note(table.state.data_version)
+    registration.note(max(table.state.data_version, table.state.arranged_in))

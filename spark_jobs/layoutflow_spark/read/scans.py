@@ -160,6 +160,7 @@ class TableScan:
     keeps_batches: bool = True
     """False inverts `batches`, to read every batch but those."""
     open_parquet: Callable[[pa.NativeFile], pq.ParquetFile] = open_in_microseconds
+    renames: Mapping[str, str] = field(default_factory=dict)
     splits: Sequence[tuple[DataFile, int, int]] = ()
     """Each is a file, the number of the part of its row groups to read, and the count of parts."""
 
@@ -179,6 +180,8 @@ class TableScan:
                 read_counts.read[""] += len(batch)
                 for name, kind in (self.partition_types or {}).items():
                     batch = batch.append_column(name, constant(values[name], kind, len(batch)))
+                if self.renames:
+                    batch = batch.rename_columns([self.renames.get(name, name) for name in batch.schema.names])
                 yield Rows(batch, file.folder if self.partition_types is None else None)
 
     def _open(self, file: DataFile) -> pa.NativeFile:

@@ -14,7 +14,7 @@ from layoutflow.formats.names import unless_moved
 from layoutflow.formats.registration import registration_of
 from layoutflow.model.locations import PRIVATE_FOLDER
 from layoutflow.model.periods import Interval, label
-from layoutflow.plan.request import Request
+from layoutflow.plan.request import Action, Request
 from layoutflow.plan.units import UndeliveredError
 from layoutflow.results import RunReport
 from layoutflow.stores.registry import table_storage_for
@@ -40,6 +40,8 @@ def run_job(engine: Engine, job: Job, emit: Callable[[Event], None], plans: Plan
                 if len(job.periods) > 1:
                     share = (done + len(request.periods) * number / len(job.steps)) / len(job.periods)
                     emit(Event(finished_share=share))
+        if job.audit and not (run.failures or job.dry_run or job.action):  # In Airflow, tasks of their own do it.
+            run.expire(request)
         done += len(request.periods)
         if run.failures and not job.keep_going:
             raise in_order(run.failures)[0].error
@@ -69,6 +71,16 @@ class _JobRun:
             yield step
         self._plans.clear()
 
+    def expire(self, request: Request) -> None:
+        """Comes after all steps, so that the tables downstream have taken in what goes."""
+        job, expiry = self._job, Request(request.periods[-1:], action=Action(kind="expire"))
+        for step in job.steps:
+            if step in job.pipeline.tables and job.pipeline.tables[step].retain:
+                report = self._write(step, expiry, None)
+                if report.outcome == "committed" or report.waiting:
+                    self._emit(Event(report=report))
+                    self._check(step, report)
+
     def _attempt(self, step: str, request: Request, dry_run: DryRun | None) -> set[date]:
         """Runs the step for as many of the periods as it can, and returns those that the next steps may take."""
         if not request.periods:
@@ -76,7 +88,7 @@ class _JobRun:
         try:
             report = self._write(step, request, dry_run)
         except Exception as error:
-            if not (is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
+            if request.action or not (is_of_a_period(error) and (len(self._job.periods) > 1 or self._job.keep_going)):
                 if self._job.keep_going and self.failures:
                     raise all_of(self._job, [*self.failures, Failed(step, error)], is_cut_short=True) from error
                 raise
@@ -165,7 +177,7 @@ def _registering(engine: Engine, job: Job, step: str) -> Iterator[None]:
         return
     from layoutflow_spark.formats import metastore, tables
 
-    if job.rebuild and registration.has_other_layout_than(job.pipeline.tables[step]):
+    if (job.rebuild or job.relayout) and registration.has_other_layout_than(job.pipeline.tables[step]):
         metastore.withdraw(engine.spark, registration)
     yield
     if registration.unregistered_state():

@@ -35,7 +35,8 @@ def maintain(engine: Engine, change: Change) -> int:
 
     version = retry_on_conflict(attempt)
     if age := change.table.vacuum:
-        spark_format(change.target).vacuum(engine, change.target, age.total_seconds() / 3600)
+        table = open_table(change.target.ref)
+        spark_format(table).vacuum(engine, table, age.total_seconds() / 3600)
     return version
 
 

@@ -14,7 +14,7 @@ from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.interface import DELETED, OUTDATED
 from layoutflow_spark.formats.registry import spark_format
 from layoutflow_spark.run.merge_rows import MergeRows, merge_rows
-from layoutflow_spark.run.publish import change_record, publish, require_unchanged_inputs
+from layoutflow_spark.run.publish import change_record, publish, vouch_for_inputs
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.sql_text import column, in_scope
 from layoutflow_spark.transforms.chain import columns_of
@@ -31,7 +31,7 @@ def merge(engine: Engine, change: Change, staging: Staging) -> Outcome:
         if change.replaces_all or not target.exists:
             version, summary = _write_all(engine, change, staging, rows)
         else:
-            require_unchanged_inputs(change)
+            vouch_for_inputs(change)
             record = change_record(change, staging, columns, rows.rows_by_batch, rows.side_files)
             version = spark_format(target).upsert(engine, change, staging, record, rows.upsert).version
             summary = WriteSummary.between(*(_in_scope(change, table) for table in (target, open_table(target.ref))))

@@ -1,6 +1,5 @@
 """The rows that a merge brings: one for each key, without those that it must reject."""
 
-import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -20,14 +19,13 @@ from layoutflow.model.expressions import constant
 from layoutflow.model.periods import key_of
 from layoutflow.plan.change import Change
 from layoutflow.results import CheckResult, RowCounts
-from layoutflow.stores.registry import for_spark
 from layoutflow_spark.checks.for_table import check_spec
 from layoutflow_spark.checks.of_frame import observe_frame
 from layoutflow_spark.checks.spec import Observed
 from layoutflow_spark.checks.verdict import judge
-from layoutflow_spark.formats.interface import DELETED, OUTDATED, Upsert
-from layoutflow_spark.read.parquet_frame import parquet_frame
+from layoutflow_spark.formats.interface import DELETED, Upsert
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
+from layoutflow_spark.run.merge_markers import stage_frame, stage_markers, stored_markers, with_outdated
 from layoutflow_spark.run.new_rows import COLLECTED_ROWS, checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
@@ -35,12 +33,12 @@ from layoutflow_spark.run.thin_input import require_rows
 from layoutflow_spark.sql_text import column, in_scope, resolve_columns
 from layoutflow_spark.transforms.chain import bound_by_batch, columns_of, transformed
 from layoutflow_spark.transforms.clean import keep_latest
+from layoutflow_spark.transforms.deleted_rows import was_deleted
 from layoutflow_spark.write.for_table import change_spec, table_columns
 from layoutflow_spark.write.partitioned import require_few_partitions
 from layoutflow_spark.write.spec import READ_WEIGHT
 
-_REASON, _TIED, _KEY = "_layoutflow_reason", "_layoutflow_tied", "_layoutflow_key"
-_MARKERS = "delete-markers"
+_REASON, _TIED = "_layoutflow_reason", "_layoutflow_tied"
 
 
 @dataclass(frozen=True)
@@ -84,15 +82,14 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     frame = frame.withColumns(
         {
             _REASON: F.coalesce(*reasons),
-            DELETED: F.coalesce(F.expr(bound_by_batch(change, settings.delete_when or "false")), F.lit(False)),
+            DELETED: F.coalesce(F.expr(bound_by_batch(change, settings.delete_when or "false")), F.lit(False))
+            | was_deleted(change, frame),
             READ_WEIGHT: F.col(READ_WEIGHT) if READ_WEIGHT in frame.columns else F.lit(1).cast("bigint"),
         }
     ).persist()
     try:
         good = frame.where(F.col(_REASON).isNull()).drop(_REASON)
-        side_files, represented, rows_by_batch = _stage_side_files(
-            inputs, staging, frame, columns, [*keys, *latest_by, BATCH_COLUMN]
-        )
+        side_files, represented, rows_by_batch = _stage_side_files(inputs, staging, frame, columns)
         require_rows(inputs, rows_by_batch)
         checks = _checked(inputs, staging, good, columns, rows_by_batch)
         order = [*latest_by, BATCH_COLUMN]
@@ -104,8 +101,8 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
         if is_tied:
             raise _tie_error(change, latest, keys, latest_by)
         require_few_partitions(partition_count, change_spec(change, columns, staging.path))
-        markers = _stored_markers(change)
-        latest = _with_outdated(latest, [path for _, path in markers], change, columns, keys, order)
+        markers = stored_markers(change)
+        latest = with_outdated(latest, [path for _, path in markers], change, columns, keys, order)
         side_files += [(key, path) for key, path in markers if key in change.batches]
         counts = checked_row_counts(inputs, represented, kept, kept)
         yield MergeRows(Upsert(latest, columns, keys, order), counts, side_files, rows_by_batch, checks)
@@ -142,7 +139,7 @@ def _require_plain_scope(change: Change, columns: Mapping[str, str]) -> None:
 
 
 def _stage_side_files(
-    inputs: StepInputs, staging: Staging, frame: DataFrame, columns: Mapping[str, str], marker_columns: list[str]
+    inputs: StepInputs, staging: Staging, frame: DataFrame, columns: Mapping[str, str]
 ) -> tuple[list[tuple[str, str]], int, Counter[str]]:
     """Stages rejected rows and delete markers.
 
@@ -167,27 +164,17 @@ def _stage_side_files(
         read_counts.examples += [f"{row.reason}, in {row.raw:.120}" for row in rejected.take(EXAMPLE_COUNT)]
         inputs.require_few_rejected(read_counts, change.main.name)
         read_counts.reject_files += [
-            (key_of(day), _stage(rejected.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging))
+            (key_of(day), stage_frame(rejected.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging))
             for day in rejecting
         ]
-    folder = change.target.ref.in_warehouse(f"{change.target.ref.private_folder}/{_MARKERS}")
-    markers = frame.where(~is_rejected & F.col(DELETED)).select(*map(column, dict.fromkeys(marker_columns)))
+    markers = frame.where(~is_rejected & F.col(DELETED))
     deleting = {day for day, is_bad, is_deleted, _ in groups if is_deleted and not is_bad}
     side_files = [
-        (key_of(day), f"{folder}/{_stage(markers.where(F.col(BATCH_COLUMN) == F.expr(constant(day))), staging)}")
+        (key_of(day), stage_markers(change, staging, markers.where(F.col(BATCH_COLUMN) == F.expr(constant(day)))))
         for day in deleting
     ]
     represented = sum(weight for _, is_bad, _, weight in groups if not is_bad)
     return side_files + reject_files(change, read_counts), represented, rows_by_batch
-
-
-def _stage(frame: DataFrame, staging: Staging) -> str:
-    name, storage = f"{uuid.uuid4().hex}.parquet", staging.storage
-    folder = f"{staging.path}/{name}.parts"
-    frame.coalesce(1).write.parquet(for_spark(folder))
-    (part,) = (file.path for file in storage.walk(folder) if file.path.endswith(".parquet"))
-    storage.move(part, f"{staging.path}/{name}")
-    return name
 
 
 def _tie_error(change: Change, latest: DataFrame, keys: list[str], latest_by: list[str]) -> DataError:
@@ -198,31 +185,3 @@ def _tie_error(change: Change, latest: DataFrame, keys: list[str], latest_by: li
         "Add a sequence column to latest_by, or pick a row with clean.dedupe.",
         code="tied_changes",
     )
-
-
-def _stored_markers(change: Change) -> list[tuple[str, str]]:
-    """Each file of deleted keys, with its batch. It stays until a rebuild, or until someone undoes its deletes."""
-    batches = {} if change.replaces_all else change.previous.batches
-    return [
-        (key, path)
-        for key, batch in batches.items()
-        for path in batch.side_files
-        if f"/{_MARKERS}/" in path and not batch.is_lost
-    ]
-
-
-def _with_outdated(
-    latest: DataFrame, paths: list[str], change: Change, columns: Mapping[str, str], keys: list[str], order: list[str]
-) -> DataFrame:
-    """Marks the changes that are older than their key's delete marker, and so must not bring the key back."""
-    if not paths:
-        return latest.withColumn(OUTDATED, F.lit(False))
-    markers = parquet_frame(
-        latest.sparkSession,
-        [f"{change.target.ref.warehouse}/{path}" for path in paths],
-        {name: columns[name] for name in [*keys, *order]},
-    )
-    key, place = (F.struct(*map(column, names)) for names in (keys, order))
-    deletions = markers.groupBy(key.alias(_KEY)).agg(F.max(place).alias(OUTDATED))
-    marked = latest.join(deletions, key == F.col(_KEY), "left").drop(_KEY)
-    return marked.withColumn(OUTDATED, F.coalesce(F.col(OUTDATED) > place, F.lit(False)))

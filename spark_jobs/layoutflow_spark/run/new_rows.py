@@ -36,7 +36,9 @@ def checked_row_counts(inputs: StepInputs, represented: int, kept: int, written:
     skipped = dict(inputs.read_counts.skipped)
     if table.can_add_rows:
         return RowCounts(read=read, kept=taken, rejected=rejected, written=written, inputs=by_input, skipped=skipped)
-    can_filter = (table.clean and table.clean.where) or any(join.how != "left" for join in table.join)
+    can_filter = (
+        inputs.change.deletions or (table.clean and table.clean.where) or any(join.how != "left" for join in table.join)
+    )
     if represented > taken or (represented < taken and not can_filter):
         raise DataError(
             f"{taken:,} rows went in and {represented:,} came out, which this step cannot explain. Nothing was "
@@ -63,7 +65,7 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
             raise change.nothing(f"{main.name} is empty, and declares no columns")
         return NewRows(stored.columns, exchange_for(inputs.engine, change_spec(change, stored.columns, staging)))
     is_scanned = isinstance(main, FileInput) or (isinstance(main, TableInput) and main.snapshot.is_read_by_file)
-    if is_scanned and not (change.table.has_transform or change.table.layout.distribute):
+    if is_scanned and not (change.table.has_transform or change.table.layout.distribute or change.deletions):
         assert not isinstance(main, SnapshotInput)
         columns = table_columns(change, inputs.columns(main), drops_batch=not change.stamps_batches)
         spec = with_checks(change_spec(change, columns, staging), change, columns)
@@ -77,6 +79,7 @@ def new_rows(inputs: StepInputs, staging: str) -> NewRows:
 
 def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
     from layoutflow_spark.transforms.chain import columns_of, distributed, transformed
+    from layoutflow_spark.transforms.deleted_rows import was_deleted
     from layoutflow_spark.transforms.query_plan import executed_plan, join_findings
 
     change, table = inputs.change, inputs.change.table
@@ -92,6 +95,7 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
                 "The transform gives different columns for different batches. Make them alike.",
                 code="invalid_transform",
             )
+        frame = frame.where(~was_deleted(change, frame)) if change.deletions else frame
         frame = distributed(frame, table.layout)
         if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
             exchange.add_batches(frame.toArrow().to_batches())

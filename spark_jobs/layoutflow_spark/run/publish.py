@@ -1,19 +1,22 @@
 """Checks staged files by the audit's rules, and commits them."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from layoutflow.audit.inspection import expectation_for
 from layoutflow.audit.rules import check, graded
 from layoutflow.errors import AuditError, ConflictError
 from layoutflow.formats.listing import Listing
-from layoutflow.formats.records import Record, TableState, Writer
+from layoutflow.formats.records import Batch, Record, TableState, Writer
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.planner import FileTarget
-from layoutflow.plan.change import Change
+from layoutflow.plan.change import Change, NothingToDo
+from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.replacement import Replacement
+from layoutflow.plan.taken_files import remember_deliveries
 from layoutflow.results import Finding
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.registry import spark_format
@@ -21,6 +24,23 @@ from layoutflow_spark.read.scans import ReadCounts
 from layoutflow_spark.write.parquet_files import StagedFile
 
 _SIZE_CODES = ("small_files", "oversized_files")
+
+
+@contextmanager
+def staging_for(change: Change) -> Iterator[Staging]:
+    target = change.target
+    staging = target.staging()
+    try:
+        with staging:
+            yield staging
+    except (ConflictError, NothingToDo):
+        raise
+    except Exception as error:
+        # Files vanish under a reader when someone else commits; that is a conflict, whatever it looks like.
+        is_overtaken = not staging.is_needed_by_record and target.has_later_commit()
+        if is_overtaken or any(read.has_changed(change.pipeline) for read in change.inputs.values()):
+            raise ConflictError(f"{target.path} or its input changed during the run.", code="conflict") from error
+        raise
 
 
 def audit_findings(change: Change, columns: Mapping[str, str], files: Sequence[DataFile]) -> tuple[Finding, ...]:
@@ -66,10 +86,12 @@ def _compacted(files: Sequence[DataFile], target: FileTarget) -> list[DataFile]:
     return folded
 
 
-def require_unchanged_inputs(change: Change) -> None:
+def vouch_for_inputs(change: Change) -> None:
+    """Comes just before the commit: the inputs must be as they were planned, and the files taken in are noted."""
     for read in change.inputs.values():
         if read.has_changed(change.pipeline):
             raise ConflictError(f"{read.name} changed while it was being read.", code="conflict")
+    remember_deliveries(change)
 
 
 def reject_files(change: Change, read_counts: ReadCounts) -> list[tuple[str, str]]:
@@ -93,6 +115,10 @@ def change_record(
         for key, batch in change.batches.items()
     }
     replaced = [batch for key, batch in previous.batches.items() if change.replaces_all or key in batches]
+    main = change.inputs.get(change.table.main_input)
+    born_after = previous.born_after
+    if isinstance(main, TableInput) and (change.replaces_all or not previous.day):
+        born_after = tuple(deletion.id for deletion in main.state.deletions)
     kept = {path for _, path in side_files}
     return Record(
         staging=staging.name,
@@ -104,10 +130,27 @@ def change_record(
             consumed=change.consumed,
             day=max(previous.day, change.newest_key),
             batches=batches,
+            forwards=() if change.replaces_all else previous.forwards,
+            adopted_through=change.adopted_through,
+            born_after=born_after,
         ),
         forgets_batches=change.replaces_all,
         keeps_definition=not change.is_redefined,
         side_remove=tuple(path for batch in replaced for path in batch.side_files if path not in kept),
+    )
+
+
+def altering_record(change: Change, staging: Staging, batches: Mapping[str, Batch] = {}) -> Record:
+    """The record of a commit that takes in no input, and leaves the writer as it is but for `batches`."""
+    previous = change.previous
+    before = {path for key in batches for path in previous.batches[key].side_files}
+    return Record(
+        staging=staging.name,
+        description=change.target.state.description,
+        writer_name=change.writer_name,
+        writer=previous.model_copy(update={"batches": batches}),
+        keeps_definition=True,
+        side_remove=tuple(sorted(before.difference(*(batch.side_files for batch in batches.values())))),
     )
 
 
@@ -121,15 +164,27 @@ def publish(
     rows_by_batch: Mapping[str, int],
     side_files: Collection[tuple[str, str]],
 ) -> TableState:
+    vouch_for_inputs(change)
+    record = change_record(change, staging, columns, rows_by_batch, side_files)
+    return commit_files(engine, change, staging, record, staged, replacement)
+
+
+def commit_files(
+    engine: Engine,
+    change: Change,
+    staging: Staging,
+    record: Record,
+    staged: Sequence[StagedFile],
+    replacement: Replacement,
+) -> TableState:
     """Commits the staged files, or has the format's own writer take their rows where they cannot go in as they are."""
-    require_unchanged_inputs(change)
+    assert record.description
     files = {
         "add": tuple(done.file for done in staged),
         "remove": tuple(file.path for file in replacement.removed),
         "changed_folders": tuple(sorted(replacement.changed_folders)),
     }
-    record = change_record(change, staging, columns, rows_by_batch, side_files).model_copy(update=files)
-    target = change.target
+    target, columns, record = change.target, record.description.columns, record.model_copy(update=files)
     is_plain = target.takes_files(columns, change.table.layout.partition_by) and target.can_rewrite(replacement.removed)
     if is_plain and not replacement.trimmed:
         return staging.commit(record, {done.file.path: done.statistics for done in staged})

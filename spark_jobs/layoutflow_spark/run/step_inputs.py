@@ -150,8 +150,8 @@ class StepInputs:
         else:
             frame = snapshot_frame(spark, read)
         if read.name not in self.rows_by_input:
-            # A step's rows are checked against this count, and others may have changed a table that has a log.
-            is_exact = read is not self.change.main or (isinstance(read, TableInput) and read.snapshot.is_read_by_file)
+            # A step's rows are checked against this count.
+            is_exact = read is not self.change.main or (isinstance(read, TableInput) and read.has_exact_count)
             whole = (
                 table_frame(spark, read)
                 if parts is not None and isinstance(read, TableInput) and not is_exact

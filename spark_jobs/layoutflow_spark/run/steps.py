@@ -2,27 +2,30 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from layoutflow.audit.rules import finding
-from layoutflow.errors import ConflictError
+from layoutflow.formats.registry import open_table
 from layoutflow.formats.retry import retry_on_conflict
-from layoutflow.formats.staging import Staging
 from layoutflow.model.variables import expand_environment
+from layoutflow.plan.adoption import Adoption
 from layoutflow.plan.change import Change, NothingToDo
 from layoutflow.plan.compaction import CompactionPlan
+from layoutflow.plan.relayout import Conversion, Relayout
 from layoutflow.plan.request import Request
-from layoutflow.plan.step import Plan, plan_step
+from layoutflow.plan.step import Alteration, Plan, plan_step
 from layoutflow.results import Outcome, RunReport
 from layoutflow.sizes import MIB
 from layoutflow.submit.job import Job, is_sql_setting
 from layoutflow_spark.checks.verdict import warnings_of
 from layoutflow_spark.engine import Engine
+from layoutflow_spark.run.alter.dispatch import alter
 from layoutflow_spark.run.compact import compact
 from layoutflow_spark.run.dry_run import DryRun
 from layoutflow_spark.run.maintenance import maintain
+from layoutflow_spark.run.publish import staging_for
 from layoutflow_spark.run.table_write import write_change
 
 SHUFFLE_PARTITION_BYTES = 16 * MIB
@@ -40,28 +43,42 @@ def run_step(
 ) -> RunReport:
     """Runs a step and reports on it. `planned` is the submitter's plan, which serves the first attempt."""
     started, plans = time.monotonic(), [planned] if planned else []
+    done: list[tuple[str, Outcome]] = []
 
-    def attempt() -> tuple[str, Mapping[str, str], Outcome]:
-        if dry_run and step in job.pipeline.tables:
+    def attempt() -> Mapping[str, str]:
+        nonlocal request
+        is_forecast = step in job.pipeline.tables and not request.may_lack_input
+        if dry_run and is_forecast:
             change = _resolved(engine, dry_run.plan(job, step, request))
-            outcome = _write(engine, change, plans_only=not dry_run.is_read_later(job, step))
-            return change.summary, change.labelled_waiting, outcome
+            done.append((change.summary, _write(engine, change, plans_only=not dry_run.is_read_later(job, step))))
+            return change.labelled_waiting
         plan = plans.pop() if plans else plan_step(job.pipeline, step, request)
+        while not isinstance(plan, Change | CompactionPlan):
+            done.extend(filter(None, [_altered(engine, plan)]))
+            if dry_run and done:
+                return {}
+            request = replace(request, is_relaid=request.is_relaid or isinstance(plan, Relayout))
+            plan = plan_step(job.pipeline, step, request)
         if isinstance(plan, CompactionPlan):
-            return "compaction", {}, Outcome(write=plan.forecast) if dry_run else compact(engine, plan)
+            done.append(("compaction", Outcome(write=plan.forecast) if dry_run else compact(engine, plan)))
+            return {}
+        if dry_run:
+            raise plan.nothing("it has its declared layout and definition")
         change = _resolved(engine, plan)
-        outcome = _write(engine, change, plans_only=False)
-        if not change.target.compacts_in_commit:
-            with engine.sql_settings(_sql_settings(change, engine.is_local)):
-                outcome = outcome.model_copy(update={"version": maintain(engine, change)})
-        return change.summary, change.labelled_waiting, outcome
+        done.append((change.summary, _maintained(engine, change, _write(engine, change, plans_only=False))))
+        return change.labelled_waiting
 
     try:
-        message, waiting, outcome = retry_on_conflict(
+        waiting = retry_on_conflict(
             attempt, on_retry=lambda conflict: engine.progress(f"conflict: {conflict} Planning again.")
         )
     except NothingToDo as nothing:
-        return nothing.report(job.token, step, request.periods)
+        if not done:
+            return nothing.report(job.token, step, request.periods)
+        waiting = nothing.waiting
+    message = ", then ".join(summary for summary, _ in done)
+    outcome = next((each for _, each in reversed(done) if each.write.files), done[-1][1])
+    outcome = outcome.model_copy(update={"version": done[-1][1].version})
     findings = (*outcome.findings, *warnings_of(outcome.checks))
     if rejected := outcome.rows.rejected:
         remedy = f"See them in {job.pipeline.table_ref(step).rejects_folder}."
@@ -69,6 +86,24 @@ def run_step(
     details: dict[str, Any] = dict(outcome) | {"findings": findings, "seconds": time.monotonic() - started}
     kind = "planned" if dry_run else "committed"
     return RunReport.of(job.token, step, request.periods, kind, message, waiting, **details)
+
+
+def _altered(engine: Engine, plan: Alteration) -> tuple[str, Outcome] | None:
+    change = plan.change
+    with engine.sql_settings(_sql_settings(change, engine.is_local)):
+        done = alter(engine, plan)
+    if not done or change.request.dry_run:
+        return done
+    is_rewritten = isinstance(plan, Conversion | Adoption) or (isinstance(plan, Relayout) and done[1].write.files > 0)
+    return done[0], _maintained(engine, replace(change, replaces_all=is_rewritten), done[1])
+
+
+def _maintained(engine: Engine, change: Change, outcome: Outcome) -> Outcome:
+    is_converting = change.target.format_name != change.table.format
+    if (open_table(change.target.ref) if is_converting else change.target).compacts_in_commit:
+        return outcome
+    with engine.sql_settings(_sql_settings(change, engine.is_local)):
+        return outcome.model_copy(update={"version": maintain(engine, change)})
 
 
 def _resolved(engine: Engine, change: Change) -> Change:
@@ -87,23 +122,6 @@ def _write(engine: Engine, change: Change, plans_only: bool) -> Outcome:
         from layoutflow_spark.run.merge import merge  # It imports pyspark, which a plain write does not need.
 
         return merge(engine, change, staging)
-
-
-@contextmanager
-def staging_for(change: Change) -> Iterator[Staging]:
-    target = change.target
-    staging = target.staging()
-    try:
-        with staging:
-            yield staging
-    except (ConflictError, NothingToDo):
-        raise
-    except Exception as error:
-        # Files vanish under a reader when someone else commits; that is a conflict, whatever it looks like.
-        is_overtaken = not staging.is_needed_by_record and target.has_later_commit()
-        if is_overtaken or any(read.has_changed(change.pipeline) for read in change.inputs.values()):
-            raise ConflictError(f"{target.path} or its input changed during the run.", code="conflict") from error
-        raise
 
 
 def _sql_settings(change: Change, is_local: bool) -> dict[str, str]:

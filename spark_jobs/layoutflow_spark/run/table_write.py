@@ -42,7 +42,7 @@ def write_new_rows(inputs: StepInputs, brought: NewRows, staging: Staging, plans
     _require_own_partitions(change, new.folders, staging)
     require_rows(inputs, _filled(change, new))
     checks = _checked(engine, change, staging, columns, new)
-    _add_rewritten_rows(engine, change, replacement, exchange)
+    add_rewritten_rows(engine, change, replacement, exchange)
     write = LayoutWrite(engine, exchange)
     rows = rows.model_copy(update={"carried": exchange.totals.row_count - new.row_count})
     if change.is_forecast:
@@ -91,7 +91,7 @@ def _checked(
     return judge(engine, change, spec, observed, observed.rows)
 
 
-def _add_rewritten_rows(engine: Engine, change: Change, replacement: Replacement, exchange: Exchange) -> None:
+def add_rewritten_rows(engine: Engine, change: Change, replacement: Replacement, exchange: Exchange) -> None:
     if not replacement.rewritten:
         return
     workers = engine.workers(sum(file.bytes for file in replacement.rewritten))

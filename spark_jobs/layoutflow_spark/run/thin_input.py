@@ -16,7 +16,7 @@ _ADVICE = "If that is right, say allow_empty: true on the table."
 def require_rows(inputs: StepInputs, filled: Collection[str | None]) -> None:
     """`filled` has the batches or date partitions that get rows. In other tables it is empty if the run brings none."""
     change = inputs.change
-    if change.table.allow_empty:
+    if change.table.allow_empty or change.request.action:
         return
     if change.table.write_mode == "replace" and not filled and any(file.rows for file in change.stored.files):
         for name in _empty_sources(inputs):

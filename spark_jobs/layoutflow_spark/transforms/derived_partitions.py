@@ -1,5 +1,7 @@
 """Works out which of a table's partitions each of its input's becomes, where `clean` makes them."""
 
+from collections.abc import Sequence
+
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import SparkSession
@@ -11,7 +13,7 @@ from layoutflow.model.expressions import bound
 from layoutflow.model.transforms import Clean
 from layoutflow.plan.change import Change
 from layoutflow.plan.inputs import TableInput
-from layoutflow.plan.partitions import with_partitions
+from layoutflow.plan.partitions import Partition, with_partitions
 from layoutflow_spark.sql_text import column
 from layoutflow_spark.transforms.clean import clean
 
@@ -19,12 +21,21 @@ _FOLDER = "_layoutflow_folder"
 
 
 def with_derived_partitions(spark: SparkSession, change: Change) -> Change:
+    main = change.main
+    assert isinstance(main, TableInput) and change.changed_folders
+    folders = {*change.changed_folders[main.name], *(file.folder for file in main.snapshot.files)}
+    reached = derived_partitions(spark, change, main, sorted(folders | main.state.expired_folders))
+    return with_partitions(change, reached.__getitem__)
+
+
+def derived_partitions(
+    spark: SparkSession, change: Change, main: TableInput, folders: Sequence[str]
+) -> dict[str, Partition]:
     """Puts the input's partition values, one row for each partition, through the table's own expressions."""
-    main, settings, wanted = change.main, change.table.clean, change.table.layout.partition_by
-    assert isinstance(main, TableInput) and settings and change.changed_folders
-    folders = sorted({*change.changed_folders[main.name], *(file.folder for file in main.snapshot.files)})
+    settings, wanted = change.table.clean, change.table.layout.partition_by
+    assert settings
     names, kinds = main.description.layout.partition_by, main.description.columns
-    texts = [folders, *([partition_values(folder)[name] for folder in folders] for name in names)]
+    texts = [folders, *([partition_values(folder).get(name) for folder in folders] for name in names)]
     frame = spark.createDataFrame(pa.table([pa.array(values, pa.string()) for values in texts], [_FOLDER, *names]))
     frame = frame.select(_FOLDER, *(column(name).cast(kinds[name]).alias(name) for name in names))
     known = {name.lower() for name in names}
@@ -43,4 +54,4 @@ def with_derived_partitions(spark: SparkSession, change: Change) -> Change:
             code="invalid_transform",
         )
     rows = frame.select(_FOLDER, *map(column, wanted)).collect()
-    return with_partitions(change, {folder: tuple(map(value_text, values)) for folder, *values in rows}.__getitem__)
+    return {folder: tuple(map(value_text, values)) for folder, *values in rows}

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from layoutflow.errors import ConflictError
 from layoutflow.formats.delta.schema_changes import schema_changes
 from layoutflow.formats.delta.snapshot import DeltaSnapshot
 from layoutflow.formats.delta.staging import DeltaStaging, Stamp
@@ -77,13 +78,7 @@ class DeltaFormat(SparkFormat):
         values_of_row = {quote_name(key): arriving(key) for key in upsert.columns}
 
         def merge(stamp: Stamp) -> None:
-            settings = {
-                "spark.databricks.delta.commitInfo.userMetadata": stamp.tag,
-                "spark.databricks.delta.write.txnAppId": stamp.application or "",
-                "spark.databricks.delta.write.txnVersion": str(stamp.transaction),
-                "spark.sql.parquet.compression.codec": change.table.layout.compression,
-            }
-            with engine.sql_settings(settings), delta_errors(target.path):
+            with engine.sql_settings(_stamped(stamp, change)), delta_errors(target.path):
                 engine.spark  # noqa: B018  This puts the settings in force.
                 writer = upsert.rows.alias("arriving").mergeInto(name, condition)
                 writer = writer.whenMatched(is_newer & is_deleted).delete().whenMatched(is_newer).update(values_of_row)
@@ -93,6 +88,21 @@ class DeltaFormat(SparkFormat):
             new_columns = to_ddl({key: kinds[key] for key in added})
             run_statement(engine, target.path, f"ALTER TABLE {name} ADD COLUMNS ({new_columns})")
         return staging.commit_through(record, merge)
+
+    def delete_rows(
+        self, engine: Engine, change: Change, staging: Staging, record: Record, condition: str
+    ) -> TableState:
+        assert isinstance(staging, DeltaStaging)
+        path = change.target.path
+
+        def delete(stamp: Stamp) -> None:
+            # The record has the counts of the version that was read.
+            if change.target.has_later_commit():
+                raise ConflictError(f"{path}: another writer committed first.", code="conflict")
+            with engine.sql_settings(_stamped(stamp, change)):
+                run_statement(engine, path, f"DELETE FROM {table_name(path)} WHERE {condition}")
+
+        return staging.commit_through(record, delete)
 
     def optimize(self, engine: Engine, snapshot: Snapshot, layout: Layout, folders: Collection[str]) -> None:
         assert isinstance(snapshot, DeltaSnapshot) and snapshot.log
@@ -114,6 +124,15 @@ class DeltaFormat(SparkFormat):
 
     def vacuum(self, engine: Engine, snapshot: Snapshot, hours: float) -> None:
         run_statement(engine, snapshot.path, f"VACUUM {table_name(snapshot.path)} RETAIN {hours} HOURS")
+
+
+def _stamped(stamp: Stamp, change: Change) -> dict[str, str]:
+    return {
+        "spark.databricks.delta.commitInfo.userMetadata": stamp.tag,
+        "spark.databricks.delta.write.txnAppId": stamp.application or "",
+        "spark.databricks.delta.write.txnVersion": str(stamp.transaction),
+        "spark.sql.parquet.compression.codec": change.table.layout.compression,
+    }
 
 
 def _encoding_settings(snapshot: DeltaSnapshot, folders: Collection[str]) -> dict[str, str]:

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from layoutflow import load_pipeline
+from layoutflow.submit.actions import action_job
 from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.job_run import run_job
@@ -72,14 +73,27 @@ class Project:
             audit=True,
             **options,
         )
+        return self._reports(job)
+
+    def act(self, kind, table, day="2026-01-01", **options):
+        """Adopts, deletes or retracts, as the command does. Returns each step's report."""
+        periods = self.pipeline.batch_period.parse_argument("day", day)
+        return self._reports(action_job(self.pipeline, kind, table, periods, **options))
+
+    def _reports(self, job):
         self.events = []
         run_job(self.engine, job, self.events.append)
         return {event.report.step: event.report for event in self.events if event.report}
 
+    def warnings(self):
+        """The codes that the last job's audits found, by step."""
+        audits = [event.audit for event in self.events if event.audit and event.audit.findings]
+        return {audit.run.step: {found.code for found in audit.findings} for audit in audits}
+
     def files(self, table):
         return sorted((self.warehouse / table).rglob("*.parquet"))
 
-    def rows(self, table, columns="*"):
+    def rows(self, table, columns="*", union_by_name=False):
         """As DuckDB reads the table with its defaults; a Delta table's files come from deltalake."""
         path = self.warehouse / table
         if (path / "_delta_log").exists():
@@ -90,5 +104,6 @@ class Project:
         if not self.files(table):
             return []
         return duckdb.execute(
-            f"SELECT {columns} FROM read_parquet(?) ORDER BY ALL", [f"{path}/**/*.parquet"]
+            f"SELECT {columns} FROM read_parquet(?, union_by_name = {union_by_name}) ORDER BY ALL",
+            [f"{path}/**/*.parquet"],
         ).fetchall()

@@ -44,7 +44,11 @@ def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
     if table.takes_batches:
         return plan_newest_state(change)
     is_timeless = not (table.write_mode == "replace" and reads_clock(change.pipeline, table))
-    if is_timeless and not (change.rebuild or change.is_redefined) and change.consumed == change.previous.consumed:
+    if (
+        is_timeless
+        and not (change.rebuild or change.is_redefined or change.awaits_forward)
+        and change.consumed == change.previous.consumed
+    ):
         raise change.nothing("its inputs and definition are unchanged")
     _require_whole_deliveries(change)
     change = replace(change, batches={WHOLE_INPUT: Batch(fingerprint=change.main.fingerprint)})
@@ -52,7 +56,8 @@ def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
 
 
 def _require_whole_deliveries(change: Change) -> None:
-    for name, read in change.inputs.items() if not change.request.force else ():
+    stored = change.target.state.description
+    for name, read in change.inputs.items() if stored and not (stored.takes_batches or change.request.force) else ():
         was = change.previous.consumed.get(name)
         if isinstance(read, FileInput) and read.source.is_dated and was and was != read.fingerprint:
             fate = fate_of(change, name, WHOLE_INPUT, was, read.deliveries)

@@ -32,18 +32,19 @@ class Deleting:
 def plan_delete(change: Change, action: Action) -> Deleting:
     """Raises NothingToDo if this very delete has been made."""
     where, state = action.where, change.target.state
-    unsteady = clock_in(where) or next((f":{name}" for name in parameters_in(where)), None)
-    if unsteady or (found := _UNSTEADY.search(code_of(where))):
+    called = _UNSTEADY.search(code_of(where))
+    if unsteady := clock_in(where) or (called and called[0]) or next((f":{name}" for name in parameters_in(where)), ""):
         raise PipelineError(
-            f"--where: with {unsteady or found and found[0]}, a rerun would delete other rows. Write the values out.",
+            f"--where: with {unsteady}, a rerun would delete other rows. Write the values out.",
             code="bad_argument",
         )
     if not change.target.exists:
         raise change.nothing("it has not been written yet")
     if any(deletion.id == action.id for deletion in state.deletions):
         raise change.nothing("its rows are deleted")
-    keys = change.stored_keys if change.loads_by_batch else {change.previous.day}
-    return Deleting(change, Deletion(id=action.id, where=where, through=max(keys, default=change.previous.day)))
+    writers = state.writers.values()
+    keys = [key for writer in writers for key in writer.batches] if change.loads_by_batch else []
+    return Deleting(change, Deletion(id=action.id, where=where, through=max(keys or [each.day for each in writers])))
 
 
 def deletion_to_follow(change: Change) -> Deletion | None:
@@ -64,8 +65,8 @@ def deletion_to_follow(change: Change) -> Deletion | None:
 
 def condition_of(change: Change, deletion: Deletion) -> str:
     """SQL that is true for the deletion's rows, and false for all others."""
-    reach = f" AND {BATCH_COLUMN} <= {constant(start_of(deletion.through))}" if change.loads_by_batch else ""
-    return f"coalesce(({deletion.where}\n){reach}, false)"
+    is_so_far = f"coalesce({BATCH_COLUMN} <= {constant(start_of(deletion.through))}, true)"
+    return f"coalesce(({deletion.where}\n) AND {is_so_far if change.loads_by_batch else 'true'}, false)"
 
 
 def passed_on(table: Table, where: str, columns: Collection[str]) -> str | None:

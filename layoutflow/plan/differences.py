@@ -50,6 +50,7 @@ class Comparison:
         }
         for key in ("clean.derive", "aggregate.values", "sql"):
             before, after = (_named_parts(key, _value(side, key))[0] for side in (self.stored, self.current))
+            before = {name: renamed(text, {**self.inherited, **found}) for name, text in before.items()}
             new_names = {text: name for name, text in after.items() if name not in before}
             for name, text in before.items():
                 if name not in after and (new := new_names.get(text)):
@@ -172,7 +173,7 @@ def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, 
 
 def _value(definition: Mapping[str, str], key: str) -> Any:
     text = definition.get(key)
-    return text if text is None or text.isalpha() and text not in ("true", "false", "null") else json.loads(text)
+    return text if text is None or (text.isalpha() and text not in ("true", "false", "null")) else json.loads(text)
 
 
 def _is_widened(was: Any, now: Any) -> bool:
@@ -214,7 +215,7 @@ def _as_written(key: str, *values: Any) -> Iterator[str]:
     for given in values:
         value = _DEFAULTS.get(key) if given is None else given
         if key == "layout.target_file_size":
-            yield format_size(value).replace(" ", "")
+            yield format_size(value or 0).replace(" ", "")
         elif key == "python" and value:
             yield value[0]
         else:

@@ -7,7 +7,7 @@ from itertools import groupby
 
 from layoutflow.errors import MissingInputError, TableError
 from layoutflow.formats.records import Forward
-from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
+from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.column_types import is_widening
 from layoutflow.model.expressions import TIME_PARAMETERS, clock_in, parameters_in
@@ -138,11 +138,10 @@ def fills_for(
     order = [name.lower() for name in table.clean.derive] if table.clean and not table.aggregate else []
     for name, text in derived.items() if order else ():
         is_timeless = set(parameters_in(text)).isdisjoint(TIME_PARAMETERS) and not clock_in(text)
-        needs = columns_in(text)
-        if name in produced and name.lower() not in known and is_timeless and needs is not None:
-            if needs <= known.difference(order[order.index(name.lower()) :]) | {BATCH_COLUMN}:
-                fills[name] = text
-                known.add(name.lower())
+        needs, final = columns_in(text), known.difference(order[order.index(name.lower()) :])
+        if name in produced and name.lower() not in known and is_timeless and needs is not None and needs <= final:
+            fills[name] = text
+            known.add(name.lower())
     return fills
 
 

@@ -179,7 +179,7 @@ def plan_expiry(change: Change, is_up_to_date: Callable[[str], bool]) -> Expiry:
     replace(expiry, readers=()).removal(lambda *_: {})  # It raises if nothing is old enough.
     for step in pipeline.readers_of(change.step):
         if pipeline.tables[step].write_mode != "replace" and not is_up_to_date(step):
-            raise replace(change, waiting={WHOLE_INPUT: f"expiry waits for {step}"}).nothing(
+            raise replace(change, waiting={str(expiry.cutoff): f"its expiry waits for {step}"}).nothing(
                 f"its old days stay until {step} has taken them in"
             )
     return expiry

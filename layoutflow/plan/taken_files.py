@@ -17,7 +17,7 @@ MOST_ADDITIONS_TRIED = 50
 
 
 class Fate(Enum):
-    """What has become of the files that a batch was made from. The values complete "Source x ..."."""
+    """What has become of the files that a batch was made from. The values complete "The source ..."."""
 
     CORRECTED = "was corrected"
     EXPIRING = "has lost files"
@@ -31,7 +31,8 @@ class _Taken(Stored):
     from_warehouse: str
     """The pattern relative to the warehouse, which stays when both are moved."""
     files: Mapping[str, tuple[int, str | float]]
-    markers: tuple[float, ...]
+    newest: float
+    """When the last of its files and markers was written."""
 
 
 class _Manifest(Stored):
@@ -84,7 +85,7 @@ def unclear_delivery(change: Change, name: str, key: str, fate: Fate) -> TableEr
         else "To keep the table's rows, restore the delivery as it was, or remove all of it."
     )
     return TableError(
-        f"Source {name} {fate.value} for {period}, so loading it could lose rows of {change.target.path}. Nothing was "
+        f"For {period}, {name} {fate.value}, so loading it could lose rows of {change.target.path}. Nothing was "
         f"written. {keeping} To replace them by the files as they stand, run with --date {period} --force.",
         code="unclear_delivery",
     )
@@ -103,7 +104,7 @@ def _fate(before: _Taken | None, now: _Taken | None) -> Fate | None:
     if not has_lost:
         return None
     # A clean-up may leave the marker behind. Only a new one says that the period has no rows.
-    return Fate.CORRECTED if not kept and set(now.markers) - set(before.markers) else Fate.EXPIRING
+    return Fate.CORRECTED if not kept and now.newest > before.newest else Fate.EXPIRING
 
 
 def _fate_by_times(change: Change, key: str, was: str, now: Collection[Delivery]) -> Fate:
@@ -133,7 +134,7 @@ def _taken(change: Change, delivery: Delivery) -> _Taken:
         pattern=delivery.pattern,
         from_warehouse=posixpath.relpath(f"/{delivery.pattern}", f"/{change.target.ref.warehouse}"),
         files={file.path.removeprefix(delivery.root): stamp_of(file) for file in delivery.files},
-        markers=tuple(marker.modified for marker in delivery.markers),
+        newest=max((file.modified for file in (*delivery.files, *delivery.markers)), default=0),
     )
 
 

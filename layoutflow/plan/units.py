@@ -71,7 +71,7 @@ class UnitPlanner:
                 units.append(Unit(key, {name: found.parts for name, found in slices.items()}))
                 main, *others = ((name, found.fingerprint) for name, found in slices.items())
                 batches[key] = Batch(fingerprint=main[1], others=dict(others) | self._whole_fingerprints)
-        if not (self.change.rebuild and self._stored or self.change.request.may_lack_input):
+        if not ((self.change.rebuild and self._stored) or self.change.request.may_lack_input):
             self._require_own_deliveries()
         reads = {
             read.name: read.reading({part for unit in units for part in unit.parts[read.name]}) for read in self._sliced

@@ -79,7 +79,7 @@ def test_a_batch_of_several_deliveries_never_loses_one_that_has_expired(project)
     project.run("2026-01-05")
     (project.folder / "in/2026-01-05.csv").unlink()
     deliver_days(project, [7, 12])
-    with pytest.raises(TableError, match="no longer has its delivery of 2026-01-05"):
+    with pytest.raises(TableError, match="raw has lost some files, kept some and gained others"):
         project.run("2026-01-05")
     assert project.run("2026-01-12")["t"].waiting == ("2026-01-05 (the files of raw are gone)",)
     with pytest.raises(TableError, match="A rebuild would lose them"):

@@ -25,9 +25,9 @@ def take_in(project, day, rows, header=HEADER):
     return project.run(day)
 
 
-def rows_everywhere(project, columns="id, part"):
+def rows_everywhere(project, columns="id, part", **options):
     """The rows of the chain's tables, which must agree."""
-    first, *others = (project.rows(table, columns) for table in TABLES)
+    first, *others = (project.rows(table, columns, **options) for table in TABLES)
     assert others == [first, first]
     return first
 

@@ -50,8 +50,9 @@ def test_an_empty_delivery_clears_its_batch_and_a_missing_one_fails(project, nam
     file = project.deliver(f"in/{MONDAY}/day.csv", [(1, "a")], HEADER)
     project.run(MONDAY)
     file.unlink()
-    with pytest.raises(MissingInputError, match=f"in/{MONDAY}"):
-        project.run(MONDAY)
+    assert outcomes(project.run(MONDAY)) == {"unchanged"}
+    with pytest.raises(MissingInputError, match=f"in/{TUESDAY}"):
+        project.run(TUESDAY)
     assert rows_everywhere(project) == [(1, "a")]
     file.with_name(name).touch()
     project.run(MONDAY)

@@ -29,8 +29,13 @@ def chain(project):
 
 def test_a_new_column_is_taken_in_and_reruns_fill_it_for_old_days(chain):
     declare_chain(chain, columns="id: int, note: string, part: string", source="optional_columns: [note]")
+    old_files = chain.files("events")
     take_in(chain, WEDNESDAY, [(3, "c", "z")], "id,part,note")
-    assert rows_everywhere(chain, "id, note") == [(1, None), (2, None), (3, "z")]
+    assert set(old_files) < set(chain.files("events"))
+    assert chain.warnings()["events"] == {"mixed_schemas"}
+    assert rows_everywhere(chain, "id, note", union_by_name=True) == [(1, None), (2, None), (3, "z")]
+    chain.run(WEDNESDAY, relayout=True)
+    assert not chain.warnings()
     assert pl.read_parquet(chain.warehouse / "copy")["note"].null_count() == 2
     chain.run(MONDAY)
     assert rows_everywhere(chain, "id, note") == [(1, "x"), (2, None), (3, "z")]
@@ -43,7 +48,7 @@ def test_a_column_added_to_select_is_taken_in(project):
         columns = "id: int, part: string, note: string"
         declare_chain(project, columns=columns, taken=f"clean: {{select: [note, {selected}]}}")
         take_in(project, day, [(1, day, "x")], "id,part,note")
-    assert rows_everywhere(project, "part::text, id") == [(MONDAY, None), (TUESDAY, 1)]
+    assert rows_everywhere(project, "part::text, id", union_by_name=True) == [(MONDAY, None), (TUESDAY, 1)]
     project.run(MONDAY)
     assert rows_everywhere(project, "part::text, id") == [(MONDAY, 1), (TUESDAY, 1)]
 
@@ -70,9 +75,10 @@ def test_undeclared_columns_may_grow_but_neither_vanish_nor_change_type(project)
     for day, columns in ((MONDAY, {"id": [1]}), (TUESDAY, {"id": [2], "note": ["x"]})):
         project.deliver(f"in/{day}.parquet", columns)
         project.run(day)
-    for columns, problem in (({"id": [3]}, "is missing now"), ({"id": ["3"], "note": ["y"]}, "is now string")):
+    changes = (({"id": [3]}, "is missing now.*--relayout"), ({"id": ["3"], "note": ["y"]}, "is now string.*--rebuild"))
+    for columns, problem in changes:
         project.deliver(f"in/{WEDNESDAY}.parquet", columns)
-        with pytest.raises(TableError, match=f"{problem}.*--rebuild"):
+        with pytest.raises(TableError, match=problem):
             project.run(WEDNESDAY)
     assert project.rows("taken", "id, note") == [(1, None), (2, "x")]
 
@@ -87,8 +93,8 @@ def test_undeclared_columns_may_grow_but_neither_vanish_nor_change_type(project)
         ({"layout": "partition_by: [id, part]"}, "layout.partition_by"),
     ],
 )
-def test_any_other_change_stops_until_a_rebuild(chain, change, named):
-    with pytest.raises(TableError, match=f"{named} was.*--rebuild"):
+def test_any_other_change_stops_the_run_and_a_rebuild_takes_it(chain, change, named):
+    with pytest.raises(TableError, match=f"{named} was"):
         declare_chain(chain, **change).run(TUESDAY)
     assert rows_everywhere(chain) == ROWS
     chain.run(WEDNESDAY, rebuild=True)
@@ -137,7 +143,7 @@ def test_a_rebuild_refuses_to_lose_a_batch_whose_files_have_expired(project, mod
         file = project.declare(pipeline % "append").deliver(f"in/{day}/day.csv", [(day, "a")], HEADER)
         project.run(day)
     file.rename(file.with_name("_SUCCESS")) if marker_stays else file.unlink()
-    with pytest.raises(TableError, match=f"no longer holds: {MONDAY}. A rebuild would lose"):
+    with pytest.raises(TableError, match=f"no longer holds in full: {MONDAY}. A rebuild would lose"):
         project.declare(pipeline % mode).run(TUESDAY, rebuild=True)
     assert len(project.rows("taken")) == 2
 

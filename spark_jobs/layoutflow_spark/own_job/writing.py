@@ -35,8 +35,8 @@ from layoutflow_spark.own_job.session import (
 )
 from layoutflow_spark.run.maintenance import maintain
 from layoutflow_spark.run.new_rows import NewRows
+from layoutflow_spark.run.publish import staging_for
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.run.steps import staging_for
 from layoutflow_spark.run.table_write import write_new_rows
 from layoutflow_spark.transforms.chain import columns_of, distributed
 from layoutflow_spark.write.exchange.registry import exchange_for

@@ -70,6 +70,10 @@ class Relayout:
             if old in stored.columns and old not in (produced or ()) and new not in stored.columns:
                 renames.setdefault(old, new)
         renames = {old: new for old, new in renames.items() if produced is None or new in produced}
+        spelled = {name.lower(): name for name in produced or ()}
+        renames |= {
+            old: new for old in stored.columns.keys() - renames if (new := spelled.get(old.lower(), old)) != old
+        }
         taken = set(renames.values()) - renames.keys()
         if clash := taken & stored.columns.keys():
             raise _refusal(change, f"a column is renamed to {min(clash)!r}, which the table has. Drop that one first.")

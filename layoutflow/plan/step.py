@@ -141,7 +141,7 @@ def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Move
     """Opens the step's table, checks that the step may write it, and starts a change that has no inputs yet."""
     table, ref = pipeline.tables[step], pipeline.table_ref(step)
     # The table is opened before its input is listed: a commit made since then makes this plan lose.
-    target = open_table(moved.get(ref, ref), PLAIN_FORMAT if ref in moved else table.format)
+    target = open_table(moved.get(ref, ref), PLAIN_FORMAT if ref in moved or request.adopts else table.format)
     shapes = {name: source_shape(pipeline.sources[name], pipeline.timezone) for name in _dated(pipeline, table)}
     change = Change(
         pipeline,

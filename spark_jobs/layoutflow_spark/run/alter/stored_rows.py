@@ -56,7 +56,11 @@ def add_mapped_frame(change: Change, frame: "DataFrame", mapping: ColumnMap, exc
     from layoutflow_spark.sql_text import column
     from layoutflow_spark.transforms.chain import distributed
 
-    frame = frame.toDF(*(mapping.renames.get(name, name) for name in frame.columns))
+    # A log may spell a column in another case than the step does.
+    names = {name.lower(): name for name in mapping.columns} | {
+        old.lower(): new for old, new in mapping.renames.items()
+    }
+    frame = frame.toDF(*(names.get(name.lower(), name) for name in frame.columns))
     held = {name: column(name).cast(kind) for name, kind in mapping.columns.items() if name in frame.columns}
     frame = frame.withColumns(held)
     for name, text in mapping.fills.items():

@@ -13,6 +13,9 @@ from layoutflow_spark.checks.spec import LONGEST_EXAMPLE, CheckSpec, Observed, P
 from layoutflow_spark.checks.unique import repeated_keys
 from layoutflow_spark.engine import Engine
 
+# Spark starts a search for one row with a single task, and the other cores wait. Ours mostly reads all and finds none.
+_SEARCH_AT_ONCE = {"spark.sql.limit.initialNumPartitions": "1000000"}
+
 
 def judge(
     engine: Engine, change: Change, spec: CheckSpec, observed: Observed, counts: Mapping[Part, int]
@@ -23,7 +26,8 @@ def judge(
     if observed.rule_files or (checks.rules and not spec.conditions):
         from layoutflow_spark.checks.rules import broken_rules  # It imports pyspark.
 
-        found |= broken_rules(engine.spark, change, spec, parts, observed.rule_files)
+        with engine.sql_settings(_SEARCH_AT_ONCE):
+            found |= broken_rules(engine.spark, change, spec, parts, observed.rule_files)
     faults = {
         **{name: f"have no {column}" for name, column in spec.not_null.items()},
         **({"unique": f"share their {', '.join(spec.key)} with another"} if spec.key else {}),

@@ -9,6 +9,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from layoutflow_spark.engine import Engine
+from tests.lifecycle.histories import check_lives
 from tests.periods.generated import check_pipeline
 from tests.project import Project
 from tests.safety import compaction_checks, conversion_checks, delta_checks, rename_checks
@@ -83,6 +84,7 @@ def main():
     parser.add_argument("--conversions", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--every", type=int, default=100, help="strike every Nth operation of a Delta case with Spark")
     parser.add_argument("--histories", type=int, default=3000)
+    parser.add_argument("--lives", type=int, default=500)
     parser.add_argument("--pipelines", type=int, default=300)
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=1)
@@ -99,6 +101,11 @@ def main():
             strike_conversions()
         if options.histories:
             print(dict(check_histories(options.histories, random_seed=options.seed)))
+        if options.lives:
+            print(dict(check_lives(options.lives, random_seed=options.seed)))
+            with tempfile.TemporaryDirectory() as catalog, start_spark(catalog):
+                more = ("adopt", "delete", "convert")
+                print(dict(check_lives(options.lives // 10, Engine("local[2]"), more, options.seed)))
         if options.pipelines:
             with tempfile.TemporaryDirectory() as catalog, start_spark(catalog):
                 seeds = range(options.seed * 10_000, options.seed * 10_000 + options.pipelines)

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta
 from math import ceil
 
 from layoutflow.errors import PipelineError, TableError
-from layoutflow.formats.records import WHOLE_INPUT, Batch
+from layoutflow.formats.records import Batch
 from layoutflow.layout.data_file import DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.locations import PRIVATE_FOLDER

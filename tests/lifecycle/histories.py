@@ -3,12 +3,12 @@
 import shutil
 import tempfile
 from collections import Counter
-from contextlib import suppress
 from datetime import date, timedelta
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -21,7 +21,8 @@ ADOPTED = date(2026, 1, 28)
 RETAINED_DAYS = 3
 PIPELINE = """
 sources:
-  raw: {{path: "in/{{date}}", format: csv, lookback: 2, null_values: [{null}], columns: {{id: {kind}, note: string, day: date}}}}
+  raw: {{path: "in/{{date}}", format: csv, lookback: 2, null_values: [{null}],
+    columns: {{id: {kind}, note: string, day: date}}}}
 tables:
   events: {{input: raw, mode: append, layout: {{{layout}}}, format: {format}, {retain}}}
   archive: {{input: events, mode: append, format: parquet}}
@@ -46,7 +47,7 @@ class Life:
         self.project, self.retains, self.counts = project, retains, counts
         retain = f"retain: {RETAINED_DAYS}d" if retains else ""
         self.settings = {"null": "-", "kind": "int", "layout": LAYOUTS[0], "format": "parquet", "retain": retain}
-        self.today, self.is_adopted = ADOPTED, False
+        self.today = ADOPTED
         self.delivered, self.thinned, self.retracted = {}, set(), set()
         self.deletions = []
         self.events, self.archive, self.days = {}, {}, {}
@@ -115,14 +116,11 @@ class Life:
 
     def adopt(self, event):
         rows = [(number, "old", ADOPTED - timedelta(late)) for number, late in [(0, 0), *event.rows]]
-        columns = [
-            pa.array(values, kind) for values, kind in zip(zip(*rows), ("int32", "string", "date32"), strict=True)
-        ]
-        table = pa.table(columns, names=["id", "note", "day"])
+        schema = pa.schema({"id": "int32", "note": "string", "day": "date32"})
+        table = pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
         pq.write_to_dataset(table, self.project.warehouse / "events", partition_cols=["day"])
         self.perform(lambda: self.project.act("adopt", "events", str(ADOPTED)), event.trouble)
         self.replace(ADOPTED, rows)
-        self.is_adopted = True
         self.deliver(ADOPTED, event.rows)  # The other job's last delivery, which must not come in again.
         del self.delivered[ADOPTED]
 
@@ -178,11 +176,11 @@ class Life:
 
     def rebuild(self, event):
         """Only the first table, which is refused if that would lose a row."""
-        would_lose = any(self.events.get(day) for day in (*self.thinned, ADOPTED))
-        with suppress(TableError) if would_lose else suppress():
+        if any(self.events.get(day) for day in (*self.thinned, ADOPTED)):
+            with pytest.raises(TableError, match="A rebuild would lose"):
+                self.project.run(str(self.today), "events", rebuild=True)
+        else:
             self.project.run(str(self.today), "events", rebuild=True)
-            assert not would_lose
-        if not would_lose:
             for day in self.delivered.keys() - self.thinned - self.retracted:
                 self.take_in(day)
         self.run(self.today, event.trouble)

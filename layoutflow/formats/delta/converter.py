@@ -71,8 +71,7 @@ class DeltaConverter(Converter):
         require_valid_names(state.description.columns)
         for path, reason in _misfits(table.location, state.description, state.files):
             raise TableError(
-                f"{table} cannot become Delta: {path} {reason}. Have layoutflow write its files anew first: "
-                "run --relayout or --rebuild before you change the format.",
+                f"{table} cannot become Delta: {path} {reason}. Rebuild it before you change the format.",
                 code="files_need_rewrite",
             )
 

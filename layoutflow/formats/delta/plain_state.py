@@ -120,7 +120,6 @@ def _batches(log: DeltaLog, file: DeltaFile) -> tuple[str, ...]:
 
 def _needs_rewrite(log: DeltaLog, path: str, reason: str) -> TableError:
     return TableError(
-        f"{log.path} cannot leave Delta: {path} {reason}. Have layoutflow write its files anew first: "
-        "run --relayout or --rebuild with format: delta.",
+        f"{log.path} cannot leave Delta: {path} {reason}. Keep format: delta.",
         code="files_need_rewrite",
     )

@@ -110,7 +110,7 @@ def _is_reshaped(
             "Drop them, run again, and set them anew.",
             code="table_altered",
         )
-    before = list(target.written_columns)
+    before = list(target.written_columns or target.log.columns)
     return must or (names[: len(before)] != before and not target.log.has_rules)
 
 

@@ -1,23 +1,19 @@
 """Carries out each kind of alteration. Those that need Spark SQL are imported only when they are due."""
 
-from layoutflow.formats.conversion import convert, require_convertible
-from layoutflow.formats.registry import open_table
 from layoutflow.plan.adoption import Adoption
 from layoutflow.plan.relayout import Conversion, Relayout
 from layoutflow.plan.removal import Expiry, Removal
 from layoutflow.plan.step import Alteration
 from layoutflow.results import Outcome
 from layoutflow_spark.engine import Engine
-from layoutflow_spark.run.alter.relayout import relayout
+from layoutflow_spark.run.alter.relayout import change_format, relayout
 from layoutflow_spark.run.alter.removal import expire, remove
 
 
 def alter(engine: Engine, plan: Alteration) -> tuple[str, Outcome] | None:
     """Says what was done; None if there turned out to be nothing to do."""
     if isinstance(plan, Conversion):
-        target, name = plan.change.target, plan.change.table.format
-        (require_convertible if plan.change.request.dry_run else convert)(target, name)
-        return f"convert to {name}", Outcome(version=open_table(target.ref).state.version)
+        return change_format(engine, plan.change)
     if isinstance(plan, Relayout):
         return relayout(engine, plan)
     if isinstance(plan, Removal):

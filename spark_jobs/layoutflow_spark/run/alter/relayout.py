@@ -7,13 +7,15 @@ from dataclasses import replace
 from pydantic import TypeAdapter
 
 from layoutflow.errors import ConflictError, TableError
+from layoutflow.formats.conversion import convert, require_convertible
 from layoutflow.formats.records import Description, Record, StoredLayout
+from layoutflow.formats.registry import open_table
 from layoutflow.formats.staging import Staging
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
 from layoutflow.plan.change import Change
-from layoutflow.plan.differences import evolved_columns
+from layoutflow.plan.differences import Comparison, evolved_columns
 from layoutflow.plan.relayout import ColumnMap, Relayout, in_parts
 from layoutflow.plan.replacement import Replacement
 from layoutflow.results import Outcome, RowCounts, WriteSummary
@@ -53,6 +55,28 @@ def relayout(engine: Engine, plan: Relayout) -> tuple[str, Outcome] | None:
         return summary, Outcome(version=commit_files(engine, change, staging, record, [], Replacement()).version)
 
 
+def change_format(engine: Engine, change: Change) -> tuple[str, Outcome]:
+    """Files that the new format's readers would misread, such as some of Delta's own, are written anew first."""
+    target, name, stored = change.target, change.table.format, change.target.state.description
+    assert stored
+    summary, outcome = f"convert to {name}", Outcome()
+    try:
+        require_convertible(target, name)
+    except TableError as error:
+        if error.code != "files_need_rewrite":
+            raise
+        summary = f"rewrite, and {summary}"
+        if not change.request.dry_run:
+            table = change.table.model_copy(update={"layout": stored.layout, "format": stored.format})
+            as_stored = replace(change, table=table, definition=change.previous.definition, replaces_all=True)
+            plan = Relayout(as_stored, Comparison(as_stored.definition, as_stored.definition, {}))
+            _, outcome = _rewrite(engine, plan, as_stored, ColumnMap(stored.columns, {}, {}))
+            target = open_table(target.ref)
+    if not change.request.dry_run:
+        convert(target, name)
+    return summary, outcome.model_copy(update={"version": open_table(target.ref).state.version})
+
+
 def forget_parts(table: TableRef) -> None:
     table_storage_for(table.location).delete_folder(_parts_folder(table))
 
@@ -65,7 +89,8 @@ def _must_rewrite(change: Change, stored: Description, mapping: ColumnMap) -> bo
 
 
 def _rewrite(engine: Engine, plan: Relayout, change: Change, mapping: ColumnMap) -> tuple[str, Outcome]:
-    target, columns = change.target, mapping.columns
+    target, stored, columns = change.target, change.target.state.description, mapping.columns
+    assert stored
     require_fitting_layout(change, columns, rebuild=True)
     changes = [
         *(f"rename {old} to {new}" for old, new in mapping.renames.items()),
@@ -86,9 +111,9 @@ def _rewrite(engine: Engine, plan: Relayout, change: Change, mapping: ColumnMap)
         replacement = Replacement(dropped=list(target.files))
         check_before_publishing(change, columns, staged, replacement)
         _move(parked, _parts_folder(target.ref), staging.path)
-        known = change.description(columns).former_names
-        former = {old: mapping.renames.get(new, new) for old, new in known.items()} | dict(mapping.renames)
-        description = change.description(columns).model_copy(update={"former_names": former})
+        former = {old: mapping.renames.get(new, new) for old, new in stored.former_names.items()}
+        update = {"stored_layout": StoredLayout.of(change.table.layout), "columns": columns, "late_columns": ()}
+        description = stored.model_copy(update=update | {"former_names": {**former, **mapping.renames}})
         record = _record(plan, staging, description).model_copy(update={"renamed_columns": mapping.renames})
         state = commit_files(engine, change, staging, record, staged, replacement)
     forget_parts(target.ref)
@@ -107,8 +132,7 @@ def _record(plan: Relayout, staging: Staging, description: Description) -> Recor
     record = altering_record(change, staging)
     return record.model_copy(
         update={
-            # A conversion may follow, and sets the format itself.
-            "description": description.model_copy(update={"format": change.target.format_name}),
+            "description": description,
             "writer": record.writer.model_copy(update=writer),
             "keeps_batches": True,
             "keeps_definition": not plan.comparison.has_new_columns,

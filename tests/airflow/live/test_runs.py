@@ -43,6 +43,22 @@ def test_a_scheduled_run_and_a_backfill_write_the_right_days(client, succeed, st
     cleared = client.audit_result(succeed(backfilled[0]), "visits.audit").run
     assert (cleared.day, cleared.outcome) == (date(2026, 3, 7), "unchanged")
 
+    # The landing files expire, and then the table gets a layout, a retention and a neighbour.
+    shutil.rmtree(state / "data" / "visits")
+    with (state / "dags" / "visits.yaml").open("a") as file:
+        file.write("    layout: {partition_by: [delivered]}\n    retain: 30d\n  other: {input: raw, mode: append}\n")
+    client.http.put(f"/api/v2/parseDagFile/{client.call('GET', 'dags/visits')['file_token']}").raise_for_status()
+    wait_for("the new tasks", lambda: client.http.get("/api/v2/dags/visits/tasks/visits.expire").is_success)
+    relayout = client.trigger("visits", relayout=True, table="visits")
+    assert client.finish(relayout) == {
+        **dict.fromkeys(("raw.wait", "visits.write", "visits.audit", "visits.expire"), "success"),
+        **dict.fromkeys(("other.write", "other.audit"), "skipped"),
+    }
+    result = client.audit_result(relayout, "visits.audit")
+    assert [cell.name for cell in result.partitions] == [f"delivered={day}" for day in days]
+    assert [span.first for span in result.periods.spans if span.kind == "missing"] == ["2026-03-10"]
+    assert sql("select delivered::varchar, text from stored('visits')") == [(str(yesterday), "{{ ds }}")]
+
 
 @pytest.mark.jvm
 def test_what_cannot_succeed_fails_at_once_with_its_cause(client):
@@ -52,6 +68,7 @@ def test_what_cannot_succeed_fails_at_once_with_its_cause(client):
         assert (states[task_id], client.task(run, task_id)["try_number"]) == ("failed", 1)
         assert cause in client.failure(run, task_id).splitlines()[0]
     assert (states["never_comes.wait"], states["nothing_yet.audit"]) == ("success", "skipped")
+    assert states["after_nothing.write"] == "skipped"
 
 
 def test_ticks_within_one_hour_each_get_a_run_for_the_last_finished_hour(client):

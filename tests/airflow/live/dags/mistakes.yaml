@@ -13,3 +13,4 @@ tables:
   wrong_column: {input: raw, sql: select birth_yaer from raw}
   wrong_connection: {input: raw, spark: {connection: absent}}
   nothing_yet: {input: never_comes, mode: append}
+  after_nothing: {input: nothing_yet, mode: append}

@@ -4,6 +4,7 @@ import json
 import shutil
 from datetime import UTC, date, datetime, timedelta
 
+import pyarrow as pa
 import pytest
 from typer.testing import CliRunner
 
@@ -11,11 +12,13 @@ from layoutflow import audit_table
 from layoutflow.audit.report import render_page
 from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
+from layoutflow.plan.request import Action
 from layoutflow.status import waits as waits_module
 from layoutflow.status.inspection import status_of
+from layoutflow.status.stored_step import StoredStep
 from layoutflow.stores.disk import LocalStorage
 from tests.safety.interference import WRITES, Interference, Killed, interfering
-from tests.safety.pipelines import HEADER, declare_chain
+from tests.safety.pipelines import HEADER, declare_chain, take_in
 
 NOW = datetime(2026, 1, 25, 12, tzinfo=UTC)
 BY_DAY = """
@@ -229,3 +232,65 @@ def test_date_partitions_may_be_months_or_placeholders(project, dates, period, c
     project.run("2026-01-05")
     found = status(project)["days"].periods
     assert (found.period, found.counts) == (period, counts)
+
+
+def test_retracted_and_expired_days_are_no_gaps(project):
+    project.declare(BY_DAY.replace("mode: append", "mode: append, retain: 4d"))
+    january(project, 15, 16)
+    project.deliver("in/2026-01-17.csv", [(1, "2026-01-17"), (2, "2026-01-16")], "id,day")
+    project.run("2026-01-17")
+    january(project, 18, 19, 20)
+    project.act("retract", "events", "2026-01-19")
+    events, days = status(project).values()
+    assert spans(events.periods)[:-1] == [
+        ("expired", "2026-01-15", "2026-01-16", 2),
+        ("partly_expired", "2026-01-17", "2026-01-17", 1),
+        ("held", "2026-01-18", "2026-01-18", 1),
+        ("retracted", "2026-01-19", "2026-01-19", 1),
+        ("held", "2026-01-20", "2026-01-20", 1),
+    ]
+    assert (days.periods.counts, events.waits, days.waits) == ({"held": 5, "emptied": 1}, (), ())
+    project.declare(BY_DAY.replace("mode: replace_partitions", "mode: replace_partitions, retain: 3d")).run(
+        "2026-01-20"
+    )
+    assert spans(status(project)["days"].periods)[0] == ("expired", "2026-01-15", "2026-01-17", 3)
+
+
+def test_adopted_days_and_forward_changes(project):
+    project.deliver("warehouse/events/day=2026-01-02/old.parquet", {"id": pa.array([1], pa.int32())})
+    january(project.declare(BY_DAY), 9, run=False)
+    assert status(project)["events"].waits[0].code == "foreign_files"
+    project.act("adopt", "events", "2026-01-10")
+    january(project, 12)
+    january(project.declare(BY_DAY.replace("format: csv", "format: csv, null_values: [NA]")), 13, run=False)
+    assert "--forward" in status(project)["events"].waits[0].message
+    project.run("2026-01-13", forward=True)
+    events = status(project)["events"]
+    assert spans(events.periods)[:2] == [("adopted", None, "2026-01-10", 0), ("missing", "2026-01-11", "2026-01-11", 1)]
+    assert ([(one.start, *one.settings) for one in events.forwards], events.waits) == (
+        [("2026-01-13", "source.null_values")],
+        (),
+    )
+    stored = StoredStep.open(project.pipeline, "events")
+    assert [stored.has_taken("raw", date(2026, 1, day)) for day in (1, 10, 11, 12)] == [True, True, False, True]
+
+
+def test_a_delivery_that_is_expiring_does_not_wait_and_an_unclear_one_stops(project):
+    project.declare(BY_DAY.replace("{date}.csv", "{date}/*.csv"))
+    for name in ("18/a", "18/b", "19/a", "19/b"):
+        project.deliver(f"in/2026-01-{name}.csv", [(1, "2026-01-18")], "id,day")
+    project.run("2026-01-18", through="2026-01-19")
+    for day in (18, 19):
+        (project.folder / f"in/2026-01-{day}/a.csv").unlink()
+    assert status(project)["events"].waits == ()
+    project.deliver("in/2026-01-18/c.csv", [], "id,day")
+    assert [(wait.kind, wait.code) for wait in status(project)["events"].waits] == [("stop", "unclear_delivery")]
+
+
+@pytest.mark.jvm
+def test_a_delete_that_a_reader_has_yet_to_follow(project):
+    take_in(declare_chain(project), "2026-01-05", [(1, "a"), (2, "a")])
+    project.run("2026-01-05", "taken", action=Action(kind="delete", table="taken", where="id = 1", id="once"))
+    assert status(project)["events"].waits[0].kind == "delete"
+    project.run("2026-01-05")
+    assert list(map(waits, status(project).values())) == [[], [], []]

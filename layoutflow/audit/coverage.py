@@ -33,7 +33,7 @@ def coverage_of_table(snapshot: Snapshot) -> Coverage | None:
     if not (state.description and state.description.keeps_batches and len(state.writers) == 1):
         return None
     (writer,), period = state.writers.values(), period_of(state.description)
-    return _coverage(_batch_kinds(state, writer, period), period, "missing")
+    return _coverage(_batch_kinds(snapshot, writer, period), period, "missing")
 
 
 def coverage_of_step(pipeline: Pipeline, step: str, snapshot: Snapshot, due: date | None = None) -> Coverage | None:
@@ -48,7 +48,7 @@ def coverage_of_step(pipeline: Pipeline, step: str, snapshot: Snapshot, due: dat
         return None
     period = period_of(stored, pipeline.timezone)
     last = due and period.last_finished(pipeline.batch_period.interval(due).end)
-    kinds = _batch_kinds(state, writer_of(pipeline, step, state), period)
+    kinds = _batch_kinds(snapshot, writer_of(pipeline, step, state), period)
     return _coverage(kinds, period, gap, last, clock=pipeline.batch_period)
 
 
@@ -71,28 +71,26 @@ def _comes_by_period(pipeline: Pipeline, name: str) -> bool:
     return False
 
 
-def _batch_kinds(state: TableState, writer: Writer, period: Period) -> dict[date, SpanKind]:
-    kinds: dict[date, SpanKind] = {}
+def _batch_kinds(snapshot: Snapshot, writer: Writer, period: Period) -> dict[date, SpanKind]:
+    expired, kinds = snapshot.state.expired.keys() & writer.batches.keys(), dict[date, SpanKind]()
+    left = {key for file in set.union(*snapshot.files_of(expired)) for key in snapshot.batches_in(file)}
+
+    def kind_of(key: str, batch: Batch) -> SpanKind:
+        if batch.is_lost or batch.is_retracted:
+            return "lost" if batch.is_lost else "retracted"
+        if key in expired and key not in left:
+            return "expired"
+        return "adopted" if key == writer.adopted_through else "partly_expired" if key in expired else "held"
+
     for key, batch in writer.batches.items():
-        if key > writer.adopted_through:
+        if key >= writer.adopted_through:
             with suppress(ValueError, OverflowError):  # Others can put any value in a Delta table's `_batch`.
-                kinds[_start(key, period)] = _kind(batch, key in state.expired)
-    if key := writer.adopted_through:
-        kind = _kind(writer.batches[key], key in state.expired) if key in writer.batches else "held"
-        kinds[_start(key, period)] = "adopted" if kind in ("held", "partly_expired") else kind
+                kinds[_start(key, period)] = kind_of(key, batch)
     return kinds
 
 
 def _start(key: str, period: Period) -> date:
     return period.containing(period.moment(start_of(key)))
-
-
-def _kind(batch: Batch, has_expired: bool) -> SpanKind:
-    if batch.is_lost:
-        return "lost"
-    if batch.is_retracted:
-        return "retracted"
-    return "held" if not has_expired else "partly_expired" if batch.rows else "expired"
 
 
 def _of_dates(snapshot: Snapshot, stored: Description, gap: SpanKind) -> Coverage | None:
@@ -103,7 +101,7 @@ def _of_dates(snapshot: Snapshot, stored: Description, gap: SpanKind) -> Coverag
     state, kinds = snapshot.state, dict[date, SpanKind]()
     found: Mapping[SpanKind, set[str]] = {
         "emptied": set(state.folder_versions),
-        "expired": {folder for folders in state.expired.values() for folder in folders},
+        "expired": state.expired_folders,
         "held": {file.folder for file in snapshot.files},
     }
     for kind, folders in found.items():

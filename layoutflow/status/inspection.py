@@ -40,7 +40,7 @@ def status_of(pipeline: Pipeline, names: Collection[str] = (), now: datetime | N
 
 
 def _will_change(table: TableStatus) -> bool:
-    return any(wait.kind in ("stop", "definition", "input", "upstream") for wait in table.waits)
+    return any(wait.kind in ("stop", "definition", "delete", "input", "upstream") for wait in table.waits)
 
 
 def _table_status(pipeline: Pipeline, step: str, last_finished: date) -> TableStatus:

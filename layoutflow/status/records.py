@@ -10,7 +10,7 @@ from layoutflow.results import Coverage, Stored
 class Wait(Stored):
     """Something that a run would do, or that would stop it."""
 
-    kind: Literal["pending_commit", "stop", "rename", "definition", "input", "blocked", "upstream"]
+    kind: Literal["pending_commit", "stop", "rename", "definition", "delete", "rewrite", "input", "blocked", "upstream"]
     message: str
     code: str | None = None
     """Of a stop: the error's."""

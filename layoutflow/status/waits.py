@@ -11,9 +11,10 @@ from layoutflow.formats.records import WHOLE_INPUT
 from layoutflow.formats.registry import only_reading
 from layoutflow.model.periods import Period, label, start_of
 from layoutflow.plan.change import Change, NothingToDo
+from layoutflow.plan.deletions import Deleting
 from layoutflow.plan.request import Request
 from layoutflow.plan.slices import NO_DATE, SlicedSource
-from layoutflow.plan.step import plan_change
+from layoutflow.plan.step import Plan, plan_change, plan_step
 from layoutflow.plan.units import UndeliveredError
 from layoutflow.status.records import Wait
 from layoutflow.status.stored_step import StoredStep
@@ -91,11 +92,15 @@ class Waits:
         return found
 
     def _planned(self, periods: Sequence[date], is_delivered: bool) -> Iterator[Wait]:
-        request = Request(tuple(periods), dry_run=True)
+        pipeline, step, request = self._pipeline, self._stored.step, Request(tuple(periods), dry_run=True)
         while request.periods:
             try:
                 with only_reading():
-                    change = plan_change(self._pipeline, self._stored.step, request, {})
+                    plan = plan_step(pipeline, step, request)
+                if not isinstance(plan, Change):
+                    yield _wait_before_rows(plan)
+                    with only_reading():
+                        plan = plan_change(pipeline, step, request, {})
             except NothingToDo as nothing:
                 yield from _blocked(nothing.waiting)
             except UndeliveredError as error:
@@ -109,9 +114,15 @@ class Waits:
                     request = replace(request, periods=rest)
                     continue
             else:
-                yield from _work_of(change)
-                yield from _blocked(change.labelled_waiting)
+                yield from _work_of(plan)
+                yield from _blocked(plan.labelled_waiting)
             return
+
+
+def _wait_before_rows(plan: Plan) -> Wait:
+    if isinstance(plan, Deleting):
+        return Wait(kind="delete", message="Rows were deleted upstream, and the next run deletes them here.")
+    return Wait(kind="rewrite", message="The next run compacts or converts its files.")
 
 
 def _work_of(change: Change) -> Iterator[Wait]:

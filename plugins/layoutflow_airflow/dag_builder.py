@@ -38,7 +38,8 @@ def build_dag(pipeline: Pipeline) -> DAG:
         write.set_upstream([audits[name] for name in pipeline.upstream_of(step)])
         write.set_downstream(audits[step])
         if step in pipeline.tables and pipeline.tables[step].retain:
-            expiries[step] = LayoutExpireOperator(task_id="expire", **shared)
+            # After a reader that was skipped, the plan tells whether that one still needs the old rows.
+            expiries[step] = LayoutExpireOperator(task_id="expire", trigger_rule="none_failed", **shared)
     for step, expire in expiries.items():
         expire.set_upstream([audits[name] for name in (step, *pipeline.readers_of(step))])
     # Leaving the block registers the DAG with Airflow: last, so that one which failed halfway is not.

@@ -14,4 +14,6 @@ class LayoutExpireOperator(StepOperator):
     ui_color = "#fef3c7"
 
     def job_for(self, request: RunRequest, context: Context) -> Job:
-        return Job(pipeline=self.pipeline, steps=(self.step,), periods=request.periods, action=Action(kind="expire"))
+        return Job(
+            pipeline=self.pipeline, steps=(self.step,), periods=request.periods[-1:], action=Action(kind="expire")
+        )

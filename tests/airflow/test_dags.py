@@ -61,8 +61,7 @@ def test_a_table_expires_after_its_own_audit_and_those_of_its_readers(make_pipel
         "events.expire": {"events.audit", "copy.audit", "joined.audit"},
         "further.expire": {"further.audit"},
     }
-    # A reader that was skipped has not taken the rows in.
-    assert dag.get_task("events.expire").trigger_rule == "all_success"
+    assert dag.get_task("events.expire").trigger_rule == "none_failed"
     assert [*testing.audit_problems(dag), *testing.retry_problems(dag), *testing.ownership_problems([dag])] == []
 
 

@@ -19,6 +19,7 @@ from airflow.sdk._shared.secrets_masker import redact
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from structlog.testing import capture_logs
 
+from layoutflow import load_pipeline
 from layoutflow.errors import MissingInputError, TransientError
 from layoutflow.stores.registry import store_of
 from layoutflow.submit import submission
@@ -149,6 +150,25 @@ def test_a_step_that_is_left_out_holds_up_no_other_but_one_without_a_table_does(
         submitted("copy.write", skipped)
     with pytest.raises(AirflowFailException, match=r"\[bad_argument\] .*Did you mean 'copy'"):
         submitted("events.write", table="cpy")
+
+
+def test_an_expiry_waits_for_a_reader_that_was_left_out(write_task, project, make_run, tmp_path):
+    write_task(DRIVER)
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv}}
+        tables: {events: {input: raw, mode: append}, copy: {input: events, mode: append}}
+    """)
+    for day, steps in (("2026-01-01", ()), ("2026-01-02", ["events"]), ("2026-01-09", ["events"])):
+        project.deliver(f"in/{day}.csv", [(day,)], "day")
+        project.run(day, *steps)
+    project.file.write_text(project.file.read_text().replace("raw, mode: append", "raw, mode: append, retain: 3d"))
+    dag = build_dag(load_pipeline(project.file))
+    context = {"dag": dag, "dag_run": make_run(conf={"date": "2026-01-09"})}
+    assert "until copy has taken them in" in dag.get_task("events.expire").execute(context)["message"]
+    assert not (tmp_path / "arguments").exists()
+    project.run("2026-01-09", "copy")
+    assert dag.get_task("events.expire").execute(context)["outcome"] == "committed"
+    assert (project.rows("events", "day"), len(project.rows("copy"))) == ([("2026-01-09",)], 3)
 
 
 def test_storage_keys_are_masked_and_last_only_for_the_task(monkeypatch):

@@ -1,5 +1,6 @@
 """A Delta table as of one version. Its log is the only truth about its files and schema."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -119,13 +120,13 @@ class DeltaSnapshot(Snapshot):
         return conversion_since(self.ref, self.state) is not None
 
     def files_of(self, batches: Collection[str]) -> BatchFiles:
-        found = BatchFiles(set(), set())
+        found, keys, wanted = BatchFiles(set(), set()), sorted(batches), set(batches)
         for file in self.files:
             first, last = file.batch_range or ("", "~")
-            if any(first <= key <= last for key in batches):
+            if bisect_left(keys, first) < bisect_right(keys, last):
                 held = self._batches_or_none(file)
-                if not held.isdisjoint(batches):
-                    (found.whole if held <= set(batches) else found.shared).add(file)
+                if not held.isdisjoint(wanted):
+                    (found.whole if held <= wanted else found.shared).add(file)
         return found
 
     def batches_in(self, file: DataFile) -> Collection[str]:

@@ -256,6 +256,7 @@ def test_retracted_and_expired_days_are_no_gaps(project):
     assert spans(status(project)["days"].periods)[0] == ("expired", "2026-01-15", "2026-01-17", 3)
 
 
+@pytest.mark.jvm
 def test_adopted_days_and_forward_changes(project):
     project.deliver("warehouse/events/day=2026-01-02/old.parquet", {"id": pa.array([1], pa.int32())})
     january(project.declare(BY_DAY), 9, run=False)
@@ -294,3 +295,16 @@ def test_a_delete_that_a_reader_has_yet_to_follow(project):
     assert status(project)["events"].waits[0].kind == "delete"
     project.run("2026-01-05")
     assert list(map(waits, status(project).values())) == [[], [], []]
+
+
+@pytest.mark.jvm
+def test_batches_whose_files_are_gone_do_not_wait_for_a_changed_look_up(project):
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv}, names: {path: names.csv, format: csv}}
+        tables: {events: {input: raw, mode: append, join: {table: names, keys: id, how: left}}}
+    """).deliver("names.csv", [(18, "a")], "id,name")
+    january(project, 18)
+    project.deliver("names.csv", [(18, "b")], "id,name")
+    assert waits(status(project)["events"]) == [("input", "names", "2026-01-18")]
+    shutil.rmtree(project.folder / "in")
+    assert status(project)["events"].waits == ()

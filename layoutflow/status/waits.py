@@ -1,6 +1,6 @@
 """Finds what waits for a table, by asking the planner what a run would do."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -69,9 +69,12 @@ class Waits:
         else:
             return
         # There is no plan to tell a correction from an expiry, but these are new either way.
-        if new := [at for at, names in differing.items() if not all(self._stored.has_taken(one, at) for one in names)]:
+        if new := [at for at, names in differing.items() if not self._is_taken(at, names)]:
             names = sorted(set().union(*(differing[start] for start in new)))
             yield _input_wait(names, sorted(new), self._run)
+
+    def _is_taken(self, start: date, sources: Collection[str]) -> bool:
+        return all(self._stored.has_taken(name, start) for name in sources)
 
     def _differing_deliveries(self) -> dict[date, set[str]]:
         """The periods with files that are not those that were taken in, each with the sources that have such."""
@@ -93,6 +96,8 @@ class Waits:
 
     def _planned(self, periods: Sequence[date], is_delivered: bool) -> Iterator[Wait]:
         pipeline, step, request = self._pipeline, self._stored.step, Request(tuple(periods), dry_run=True)
+        # These are asked about only to compare their files. That they could not be computed again holds up nothing.
+        settled = {label(at) for at in periods if self._dated and self._is_taken(at, self._dated)}
         while request.periods:
             try:
                 with only_reading():
@@ -102,7 +107,7 @@ class Waits:
                     with only_reading():
                         plan = plan_change(pipeline, step, request, {})
             except NothingToDo as nothing:
-                yield from _blocked(nothing.waiting)
+                yield from _blocked(nothing.waiting, settled)
             except UndeliveredError as error:
                 # Without a new delivery, it is no news that the files of the table's newest period are gone.
                 if is_delivered or not self._stored.writer.day:
@@ -115,7 +120,7 @@ class Waits:
                     continue
             else:
                 yield from _work_of(plan)
-                yield from _blocked(plan.labelled_waiting)
+                yield from _blocked(plan.labelled_waiting, settled)
             return
 
 
@@ -154,7 +159,8 @@ def _input_wait(names: Sequence[str], starts: Sequence[date], period: Period) ->
     return Wait(kind="input", message=message, inputs=tuple(names), periods=tuple(map(label, starts)))
 
 
-def _blocked(waiting: Mapping[str, str]) -> Iterator[Wait]:
+def _blocked(waiting: Mapping[str, str], settled: Collection[str]) -> Iterator[Wait]:
+    waiting = {key: reason for key, reason in waiting.items() if key not in settled}
     for reason in dict.fromkeys(waiting.values()):
         keys = tuple(key for key, found in waiting.items() if found == reason)
         named = keys[-1] + (f" and {len(keys) - 1:,} earlier" if keys[1:] else "")

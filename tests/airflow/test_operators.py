@@ -110,7 +110,10 @@ def test_the_connection_decides_where_spark_runs(write_task, tmp_path, monkeypat
 def submitted(make_pipeline, make_run):
     """Runs a task of a chain of two tables, after the `skipped` ones. Returns the job that it would run."""
     raw = {"path": "in/{date}.csv", "format": "csv"}
-    tables = {"events": {"input": "raw", "mode": "append", "retain": "3d"}, "copy": {"input": "events"}}
+    tables = {
+        "events": {"input": "raw", "mode": "append", "retain": "3d"},
+        "copy": {"input": "events", "mode": "append"},
+    }
     dag = build_dag(make_pipeline(sources={"raw": raw}, tables=tables))
 
     def run(task_id, skipped=(), **conf):

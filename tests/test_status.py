@@ -236,24 +236,24 @@ def test_date_partitions_may_be_months_or_placeholders(project, dates, period, c
 
 def test_retracted_and_expired_days_are_no_gaps(project):
     project.declare(BY_DAY.replace("mode: append", "mode: append, retain: 4d"))
-    january(project, 15, 16)
+    january(project, 13, 15, 16)
     project.deliver("in/2026-01-17.csv", [(1, "2026-01-17"), (2, "2026-01-16")], "id,day")
     project.run("2026-01-17")
     january(project, 18, 19, 20)
     project.act("retract", "events", "2026-01-19")
     events, days = status(project).values()
     assert spans(events.periods)[:-1] == [
-        ("expired", "2026-01-15", "2026-01-16", 2),
+        ("expired", "2026-01-13", "2026-01-16", 4),
         ("partly_expired", "2026-01-17", "2026-01-17", 1),
         ("held", "2026-01-18", "2026-01-18", 1),
         ("retracted", "2026-01-19", "2026-01-19", 1),
         ("held", "2026-01-20", "2026-01-20", 1),
     ]
-    assert (days.periods.counts, events.waits, days.waits) == ({"held": 5, "emptied": 1}, (), ())
+    assert (days.periods.counts, events.waits, days.waits) == ({"held": 6, "missing": 1, "emptied": 1}, (), ())
     project.declare(BY_DAY.replace("mode: replace_partitions", "mode: replace_partitions, retain: 3d")).run(
         "2026-01-20"
     )
-    assert spans(status(project)["days"].periods)[0] == ("expired", "2026-01-15", "2026-01-17", 3)
+    assert spans(status(project)["days"].periods)[0] == ("expired", "2026-01-13", "2026-01-17", 5)
 
 
 @pytest.mark.jvm

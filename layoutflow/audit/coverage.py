@@ -143,10 +143,12 @@ def _runs(kinds: Mapping[date, SpanKind], period: Period, gap: SpanKind) -> Iter
     end = first
     for start in others:
         following = period.step(end, 1)
-        if following < start or kinds[start] != kinds[first]:
+        # What never came between two expired periods would be gone by now, and must not stay a gap for ever.
+        has_gap = following < start and not kinds[first] == kinds[start] == "expired"
+        if has_gap or kinds[start] != kinds[first]:
             yield kinds[first], first, end
             first = start
-        if following < start:
+        if has_gap:
             yield gap, following, period.step(start, -1)
         end = start
     yield kinds[first], first, end

@@ -1,7 +1,7 @@
 """Audits a table: any table by its path, or a pipeline's step against its own commit."""
 
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,6 +20,7 @@ from layoutflow.layout.planner import FileTarget
 from layoutflow.model.layout import AuditLimits, Layout
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.model.table_ref import TableRef, parse_table_ref
+from layoutflow.plan.retention import overdue_files
 from layoutflow.results import AuditResult, Coverage, Finding, RunReport
 
 PENDING_COMMIT_ATTEMPTS = 8
@@ -70,7 +71,17 @@ def audit_run(
     declared = pipeline.step(step)
     target_file_bytes = declared.target_file_size if isinstance(declared, Compaction) else None
     table, coverage = pipeline.table_ref(step), partial(coverage_of_step, pipeline, step)
-    return _audit(table, target_file_bytes, declared.audit, {}, previous_file_count, run, coverage, needs_run=True)
+    return _audit(
+        table,
+        target_file_bytes,
+        declared.audit,
+        {},
+        previous_file_count,
+        run,
+        coverage,
+        partial(overdue_files, pipeline, step),
+        needs_run=True,
+    )
 
 
 def _audit(
@@ -81,6 +92,7 @@ def _audit(
     previous_file_count: int | None,
     run: RunReport | None = None,
     coverage_of: Callable[[Snapshot], Coverage | None] = coverage_of_table,
+    overdue_in: Callable[[Snapshot], Collection[str]] = lambda _: (),
     needs_run: bool = False,
 ) -> AuditResult:
     def look() -> tuple[Snapshot, Listing]:
@@ -94,6 +106,9 @@ def _audit(
 
     snapshot, listing = retry_on_conflict(look)
     state = snapshot.state
+    if listing.recorded and (overdue := set(overdue_in(snapshot))):
+        gone = overdue.difference(file.path for files in listing.partitions.values() for file in files)
+        listing = replace(listing, recorded=[file for file in listing.recorded if file.path not in gone])
     expected = expectation_for(snapshot, state.description, target_file_bytes, limits)
     expected = replace(expected, previous_file_count=previous_file_count)
     is_overtaken = run and not snapshot.compacts_in_commit and state.version > run.version

@@ -141,8 +141,9 @@ def _against_record(listing: Listing, recorded: Sequence[DataFile] | None) -> Fi
         )
     restore = "Restore them, or run with --rebuild."
     if missing := sorted(expected.keys() - found.keys()):
+        remedy = f"{restore} If they are old days that were meant to go, give the table a retain."
         yield finding(
-            "missing_files", f"{len(missing):,} committed file(s) are gone.", len(missing), 0, restore, missing
+            "missing_files", f"{len(missing):,} committed file(s) are gone.", len(missing), 0, remedy, missing
         )
     pairs = [(found[path], file) for path, file in expected.items() if path in found]
     if changed := [(now, then) for now, then in pairs if (now.rows, now.bytes) != (then.rows, then.bytes)]:

@@ -57,7 +57,9 @@ def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
 
 def _require_whole_deliveries(change: Change) -> None:
     stored = change.target.state.description
-    for name, read in change.inputs.items() if stored and not (stored.takes_batches or change.request.force) else ():
+    for name, read in (
+        change.inputs.items() if stored and not (stored.takes_batches or change.request.forces_input) else ()
+    ):
         was = change.previous.consumed.get(name)
         if isinstance(read, FileInput) and read.source.is_dated and was and was != read.fingerprint:
             fate = fate_of(change, name, WHOLE_INPUT, was, read.deliveries)
@@ -88,6 +90,11 @@ def read_whole(change: Change, name: str, moved: Moved) -> Input:
         if name in pipeline.sources and pipeline.sources[name].optional and error.code == "missing_input":
             raise _Absent(f"{name} is optional and absent", state.version, state.description is not None) from None
         is_held = change.previous.day == change.newest_key and name in change.previous.consumed
-        if is_held and name in change.slicing.shapes and error.code == "missing_input" and not change.request.force:
+        if (
+            is_held
+            and name in change.slicing.shapes
+            and error.code == "missing_input"
+            and not change.request.forces_input
+        ):
             raise _expiring(change, name) from None
         raise (UndeliveredError({change.periods[-1]: error}) if name in change.slicing.shapes else error) from None

@@ -18,6 +18,7 @@ from layoutflow.model.sql_structure import columns_in
 from layoutflow.model.table import Table
 from layoutflow.model.transforms import Clean
 from layoutflow.plan.change import Change
+from layoutflow.plan.inputs import TableInput
 from layoutflow.plan.request import Action
 
 _UNSTEADY = re.compile(r"\b(select|(rand|randn|random|uuid|uniform|shuffle)(?=\s*\())\b", re.IGNORECASE)
@@ -47,14 +48,13 @@ def plan_delete(change: Change, action: Action) -> Deleting:
     return Deleting(change, Deletion(id=action.id, where=where, through=max(keys or [each.day for each in writers])))
 
 
-def deletion_to_follow(change: Change) -> Deletion | None:
+def deletion_to_follow(change: Change, main: TableInput) -> Deletion | None:
     """The oldest delete in the main input that the table has not made yet, and can make by its own columns."""
-    pipeline, table, target = change.pipeline, change.table, change.target
-    source = pipeline.sources.get(table.main_input)
-    if not (target.exists and target.state.description) or (source and source.format != "table") or change.rebuild:
+    table, target = change.table, change.target
+    if not (target.exists and target.state.description) or change.rebuild:
         return None
     made = {*change.previous.born_after, *(deletion.id for deletion in target.state.deletions)}
-    for theirs in open_table(pipeline.table_ref(table.main_input)).state.deletions:
+    for theirs in main.state.deletions:
         if theirs.id not in made and (where := passed_on(table, theirs.where, target.state.description.columns)):
             dedupe = table.clean and table.clean.dedupe
             # Another row of the same key may take the deleted one's place.

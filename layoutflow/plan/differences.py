@@ -11,7 +11,7 @@ from layoutflow.errors import TableError
 from layoutflow.model.column_types import is_widening
 from layoutflow.model.expressions import renamed
 from layoutflow.model.layout import Layout
-from layoutflow.model.sql_structure import split_select
+from layoutflow.model.sql_structure import columns_in, split_select
 from layoutflow.sizes import format_size
 
 Kind = Literal["layout", "columns", "derived", "transform", "rebuild"]
@@ -36,6 +36,8 @@ class Comparison:
     current: Mapping[str, str]
     inherited: Mapping[str, str]
     """Today's name for each earlier name of an input table's column."""
+    columns: Collection[str] = ()
+    """Those that the table has."""
 
     @cached_property
     def renames(self) -> dict[str, str]:
@@ -118,6 +120,13 @@ class Comparison:
         kept = [(name, text) for name, text in after.items() if name in before]
         if rest_before != rest_after or kept != [(name, text) for name, text in before.items() if name in after]:
             return "transform"
+        # An expression that takes the place of a column's own values changes them, whether it comes or goes.
+        held = {name.lower() for name in self.columns}
+        if any(name.lower() in held for name in after.keys() - before) or any(
+            name.lower() in (columns_in(before[name]) or ()) or f"source.columns.{name}" in self.current
+            for name in (before.keys() - after if key == "clean.derive" else ())
+        ):
+            return "transform"
         if len(kept) == len(after):
             return "columns"
         return "derived" if key == "clean.derive" else "transform"
@@ -133,7 +142,8 @@ def require_accepted(path: str, comparison: Comparison, relayout: bool, forward:
         (relayout or forward) and relayout >= needs_relayout and forward >= needs_forward
     ):
         return
-    needs_relayout |= bool(comparison.of_kind("columns")) or not needs_forward
+    needs_relayout |= relayout or bool(comparison.of_kind("columns")) or not needs_forward
+    needs_forward |= forward
     flags = [flag for flag, is_needed in (("--relayout", needs_relayout), ("--forward", needs_forward)) if is_needed]
     raise changed_definition(path, comparison.differences, *flags)
 
@@ -158,16 +168,15 @@ def advice(*flags: str) -> str:
     )
 
 
-def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, str]) -> dict[str, str]:
-    """The stored columns and any new ones. Every other change is refused."""
+def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, str], *also: str) -> dict[str, str]:
+    """The stored columns and any new ones. Every other change is refused. `also` are flags that the run needs anyway."""
     for name, kind in stored.items():
-        if name not in current:
-            problem, flag = "is missing now", "--relayout"
-        elif current[name] != kind:
-            problem, flag = f"is now {current[name]}", "--relayout" if is_widening(kind, current[name]) else "--rebuild"
-        else:
-            continue
-        raise TableError(f"{path}: column {name!r} was {kind} and {problem}. {advice(flag)}", code="definition_changed")
+        if current.get(name) != kind:
+            found = f"is now {current[name]}" if name in current else "is missing now"
+            flags = ("--relayout", *also) if is_widening(kind, current.get(name, kind)) else ("--rebuild",)
+            raise TableError(
+                f"{path}: column {name!r} was {kind} and {found}. {advice(*flags)}", code="definition_changed"
+            )
     return {**stored, **current}
 
 

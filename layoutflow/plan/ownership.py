@@ -101,7 +101,9 @@ def comparison_of(change: Change) -> Comparison:
         is_table = name not in pipeline.sources or pipeline.sources[name].format == "table"
         if is_table and (stored := open_table(pipeline.table_ref(name), read_only=True).state.description):
             inherited |= stored.former_names
-    return Comparison(change.previous.definition or change.definition, change.definition, inherited)
+    own = change.target.state.description
+    definitions = change.previous.definition or change.definition, change.definition
+    return Comparison(*definitions, inherited, own.columns if own else ())
 
 
 def require_none_frozen(change: Change, partitions: Collection[str]) -> None:

@@ -46,6 +46,11 @@ class Request:
         return self.relayout or self.forward or self.action is not None
 
     @property
+    def forces_input(self) -> bool:
+        """Beside a relayout, force only lets a column be dropped."""
+        return self.force and not self.relayout
+
+    @property
     def adopts(self) -> bool:
         return self.action is not None and self.action.kind == "adopt"
 

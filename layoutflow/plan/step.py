@@ -21,12 +21,13 @@ from layoutflow.plan.compaction import CompactionPlan, plan_compaction, plan_com
 from layoutflow.plan.dates import date_column_of, plan_dates
 from layoutflow.plan.definition import definition_of
 from layoutflow.plan.deletions import Deleting, conditions_downstream, deletion_to_follow, plan_delete
-from layoutflow.plan.inputs import Moved, TableInput, table_input
+from layoutflow.plan.inputs import Input, Moved, TableInput, table_input
 from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition, with_used_code
 from layoutflow.plan.relayout import Conversion, Relayout, plan_relayout, with_input_columns
-from layoutflow.plan.removal import Expiry, Removal, plan_expiry, plan_retraction
+from layoutflow.plan.removal import Removal, plan_retraction
 from layoutflow.plan.renames import move_renamed_table, under_current_names
 from layoutflow.plan.request import Action, Request
+from layoutflow.plan.retention import Expiry, plan_expiry
 from layoutflow.plan.user_code import parameters_of
 
 Alteration = Conversion | Relayout | Adoption | Deleting | Removal | Expiry
@@ -48,9 +49,13 @@ def plan_step(pipeline: Pipeline, step: str, request: Request) -> Plan:
     if alteration := _due_alteration(change):
         return alteration
     try:
-        return _plan_change(_as_of_held(change) if action else change, moved)
+        change = _as_of_held(change) if action else change
+        main = _main_table(change, moved)
+        if isinstance(main, TableInput) and (deletion := deletion_to_follow(change, main)):
+            return Deleting(_with_shapes(change), deletion)
+        return _plan_change(change, moved, main)
     except MissingInputError as error:
-        if request.may_lack_input and error.code == "missing_input":
+        if (request.relayout or request.forward) and error.code == "missing_input":
             raise change.nothing("its input has not come") from None
         raise
     except NothingToDo:
@@ -73,9 +78,12 @@ def _due_alteration(change: Change) -> Alteration | None:
     is_asked_for = (request.relayout or request.forward) and (change.is_redefined or not request.is_relaid)
     if is_asked_for and (relayout := plan_relayout(_with_shapes(change))):
         return relayout
-    if must_convert:
-        return Conversion(change)
-    return Deleting(_with_shapes(change), deletion) if (deletion := deletion_to_follow(change)) else None
+    return Conversion(change) if must_convert else None
+
+
+def _main_table(change: Change, moved: Moved) -> Input | None:
+    source = change.pipeline.sources.get(change.table.main_input)
+    return None if source and source.format != "table" else read_whole(change, change.table.main_input, moved)
 
 
 def _plan_action(change: Change, action: Action) -> Alteration:
@@ -165,9 +173,14 @@ def _dated(pipeline: Pipeline, table: Table) -> list[str]:
     return [name for name in table.reads if name in pipeline.sources and pipeline.sources[name].is_dated]
 
 
-def _plan_change(change: Change, moved: Moved) -> Change:
+def _plan_change(change: Change, moved: Moved, main: Input | None = None) -> Change:
+    """`main` is the main input, if it is open already."""
     table, pipeline = change.table, change.pipeline
-    opened = {name: read_whole(change, name, moved) for name in table.reads if name not in change.slicing.shapes}
+    opened = {
+        name: main if main and name == main.name else read_whole(change, name, moved)
+        for name in table.reads
+        if name not in change.slicing.shapes
+    }
     shapes = {
         name: read.shape(pipeline.timezone) if isinstance(read, TableInput) else Shape()
         for name, read in opened.items()

@@ -14,7 +14,7 @@ from layoutflow.model.periods import Period, key_of, start_of
 from layoutflow.model.sql_structure import has_union
 from layoutflow.plan.change import Change, Unit
 from layoutflow.plan.inputs import Input
-from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedDates, SlicedInput, SlicedSource
+from layoutflow.plan.slices import ABSENT, NO_DATE, Slice, SlicedBatches, SlicedDates, SlicedInput, SlicedSource
 from layoutflow.plan.taken_files import Fate, fate_of, unclear_delivery
 
 _WHOLE = "all:"
@@ -65,7 +65,8 @@ class UnitPlanner:
             slices = {read.name: read.slice_of(key) for read in self._sliced}
             if not self.has_rows(key):
                 continue
-            if reason := self._reason_to_wait(key, slices):
+            reason = self._reason_to_wait(key, slices)
+            if reason := None if reason and self._is_emptied(key) else reason:
                 waiting[key] = reason
             elif reason is None:
                 units.append(Unit(key, {name: found.parts for name, found in slices.items()}))
@@ -109,7 +110,7 @@ class UnitPlanner:
         return self._fates[source.name, key]
 
     def _is_forced(self, key: str) -> bool:
-        return self.change.request.force and (self.change.rebuild or key in self.own_keys)
+        return self.change.request.forces_input and (self.change.rebuild or key in self.own_keys)
 
     def _is_in_bounds(self, key: str) -> bool:
         bounds = self.change.request.bounds
@@ -120,7 +121,7 @@ class UnitPlanner:
         if stored is None:
             return True
         if stored.is_retracted:
-            is_asked_for = change.request.force and key in self.own_keys and not change.rebuild
+            is_asked_for = change.request.forces_input and key in self.own_keys and not change.rebuild
             return is_asked_for or self._has_changed(self._sliced[0], key, stored)
         if change.replaces_all:
             return True
@@ -176,6 +177,13 @@ class UnitPlanner:
             if is_empty and join.how in ("inner", "semi") and stored is None and comes_again:
                 return f"{join.table} has nothing for it"
         return None
+
+    def _is_emptied(self, key: str) -> bool:
+        """Whether a stored batch has lost all its rows upstream, as by a retraction. It then waits for no lookup."""
+        main = self._sliced[0]
+        if not (isinstance(main, SlicedBatches) and self._spread == [main] and key in self._stored):
+            return False
+        return not (main.has_expired(key) or main.reading(main.slice_of(key).parts).files)
 
     def _expiry_reason(self, key: str) -> str | None:
         """None where what is left of a batch can be taken in, since nothing is replaced by it."""

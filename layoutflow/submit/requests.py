@@ -35,6 +35,7 @@ def requests_of(job: Job) -> Iterator[Request]:
     if job.rebuild or job.relayout or job.forward:
         # These work on all that a table holds, and only a run for one period may lack that one's delivery.
         yield replace(request, periods=periods[:1], rebuild=job.rebuild, relayout=job.relayout, forward=job.forward)
+        request = replace(request, force=job.force and not job.relayout)
         periods = () if job.dry_run and not job.rebuild else periods[1:]
     most = 1 if periods[1:] and _needs_each_periods_state(job) else MOST_PERIODS
     while periods:

@@ -168,6 +168,13 @@ def test_renamed_columns_keep_their_values_and_a_derived_partition_is_computed(s
 
 
 @pytest.mark.jvm
+def test_a_derive_that_overwrites_a_column_is_no_relayout(sales):
+    sales.declare(SALES % (f"clean: {{derive: {{amount: amount * 100}}}}, {BY_DAY}", "total: sum(amount)"))
+    with pytest.raises(TableError, match="with --forward to"):
+        sales.run(TUESDAY)
+
+
+@pytest.mark.jvm
 def test_an_aggregate_changes_forward_from_a_date(sales):
     assert "with --forward to" in follow_the_advice(sales.declare(SALES % (BY_DAY, "total: max(amount) + 0L")), TUESDAY)
     assert sales.rows("daily", "day::text, total") == [(MONDAY, 12), (TUESDAY, 7)]

@@ -1,8 +1,11 @@
 """`retain`: old days go, and what was made of them stays."""
 
+import shutil
+
 import pytest
 
-from layoutflow.errors import PipelineError, TableError
+from layoutflow import audit_table
+from layoutflow.errors import AuditError, PipelineError, TableError
 from tests.safety.pipelines import outcomes
 
 PIPELINE = """
@@ -71,6 +74,16 @@ def test_nothing_goes_until_the_readers_have_taken_it_in(project):
     assert ids(project, "events") == [1, 2, 9]
     project.run("2026-01-09")
     assert (ids(project, "events"), ids(project, "kept")) == ([9], [1, 2, 9])
+
+
+def test_old_partitions_that_were_removed_by_hand_are_made_good_by_retain(project):
+    load(project.declare(PIPELINE.replace("retain: 3d, ", "") % (BY_DAY, COPY)), [1, 2])
+    shutil.rmtree(project.warehouse / "events/day=2026-01-01")
+    with pytest.raises(AuditError, match=r"missing_files.*retain"):
+        load(project, [4])
+    load(project.declare(PIPELINE % (BY_DAY, COPY)), [4])
+    assert (ids(project, "events"), ids(project, "kept")) == ([2, 4], [1, 2, 4])
+    assert audit_table(project.warehouse / "events").passed
 
 
 def test_expired_days_stay_frozen_after_a_relayout(project):

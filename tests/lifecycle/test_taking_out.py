@@ -35,6 +35,23 @@ def test_a_retracted_batch_stays_out_until_it_is_corrected(chain):
     assert rows_everywhere(chain) == [(1, "b"), (3, "a"), (None, "c")]
 
 
+@pytest.mark.jvm
+def test_a_retraction_reaches_a_join_whose_other_delivery_has_expired(project):
+    project.declare("""
+        sources:
+          raw: {path: "in/{date}.csv", format: csv, columns: {id: int}}
+          rates: {path: "rates/{date}.csv", format: csv, columns: {id: int, rate: int}}
+        tables:
+          taken: {input: raw, mode: append}
+          joined: {input: taken, mode: append, join: {table: rates, keys: id}}
+    """)
+    rates = project.deliver(f"rates/{MONDAY}.csv", [(1, 5)], "id,rate")
+    take_in(project, MONDAY, [(1,)], "id")
+    rates.unlink()
+    project.act("retract", "taken", MONDAY)
+    assert project.rows("joined") == []
+
+
 def test_force_brings_a_retracted_batch_back(chain):
     before = rows_everywhere(chain)
     chain.act("retract", "events", TUESDAY)

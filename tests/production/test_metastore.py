@@ -83,6 +83,22 @@ def test_a_renamed_table_is_registered_under_its_new_name_only(project, metastor
     assert len(project.rows("later")) == 5
 
 
+def test_the_entry_follows_expiry_a_relayout_and_a_conversion(project, metastore):
+    def run(day, settings, **flags):
+        project.deliver(f"in/2026-01-0{day}.parquet", {"id": [day], "part": ["a"], "day": [date(2026, 1, day)]})
+        declare(project, metastore.uri, "life", f"events: {{input: raw, mode: append, retain: 2d, {settings}}}")
+        project.run(f"2026-01-0{day}", **flags)
+        return list(metastore.handler.get_partition_names("life", "events", -1))
+
+    for day in (2, 3, 4):
+        names = run(day, "layout: {partition_by: [day]}")
+    assert names == ["day=2026-01-03", "day=2026-01-04"]
+    layout = "layout: {partition_by: [part, day]}"
+    assert run(5, layout, relayout=True) == ["part=a/day=2026-01-04", "part=a/day=2026-01-05"]
+    assert run(6, f"{layout}, format: delta", relayout=True) == []
+    assert metastore.handler.get_table("life", "events").getParameters()["spark.sql.sources.provider"] == "delta"
+
+
 def test_a_commit_that_missed_the_metastore_is_registered_by_the_next_run(project, metastore, monkeypatch):
     project.deliver("ids.parquet", {"id": range(5)})
     declare(project, metastore.uri, "late", "copy: {input: ids}")

@@ -115,7 +115,8 @@ def redefine(project, step):
     if table.writer(name).definition.get("format") != definition.get("format"):
         writer = table.writer(name).model_copy(update={"definition": definition, "batches": {}})
         with table.staging() as staging:
-            staging.commit(Record(staging=staging.name, writer_name=name, writer=writer, keeps_batches=True))
+            kept = {"keeps_batches": True, "keeps_definition": True}
+            staging.commit(Record(staging=staging.name, writer_name=name, writer=writer, **kept))
 
 
 def check_faults(project, source, fault, every=1, root=None):

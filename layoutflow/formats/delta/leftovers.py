@@ -78,7 +78,9 @@ def _delete_log(path: str, names: Collection[str]) -> None:
     _delete(path, set(names) - set(numbered))
     for name in numbered:
         storage.delete(f"{path}/{name}")
-    storage.drop_empty_folders(f"{path}/_delta_log", path)
+    # Spark makes folders there that never get a file.
+    for child in ("", *storage.children(f"{path}/_delta_log")):
+        storage.drop_empty_folders(f"{path}/_delta_log/{child}".rstrip("/"), path)
     storage.sync([path])
 
 

@@ -16,7 +16,7 @@ def was_deleted(change: Change, frame: DataFrame) -> Column:
         try:
             frame.where(condition := F.expr(condition_of(change, deletion)))
         except AnalysisException:
-            if change.request.force:
+            if change.request.forces_input:
                 continue
             raise TableError(
                 f"Rows were deleted from {change.target.path} where {deletion.where:.200}, and the step's columns no "

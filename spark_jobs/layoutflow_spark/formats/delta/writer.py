@@ -37,7 +37,8 @@ def write_staged_rows(
     changes = schema_changes(target.log, target.written_columns, columns)
     stored = engine.spark.table(table_name(target.path))
     replaced = _replaced_rows(change, replacement, dict(stored.dtypes))
-    if replaced and not change.rebuild:
+    is_removal = change.request.action is not None and change.request.action.kind in ("expire", "retract")
+    if replaced and not (change.rebuild or (is_removal and not change.inputs)):
         _require_no_foreign_values(target, stored.where(replaced), changes.foreign)
     is_reshaped = change.replaces_all and _is_reshaped(target, changes, list(columns), layout.partition_by)
 

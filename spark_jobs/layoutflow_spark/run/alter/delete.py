@@ -39,16 +39,15 @@ def delete(engine: Engine, plan: Deleting) -> tuple[str, Outcome]:
     # A table that is replaced whole may be declared with another layout by now.
     change = replace(plan.change, table=plan.change.table.model_copy(update={"layout": stored.layout}))
     change, condition = replace(change, replaces_all=False), condition_of(change, plan.deletion)
-    forget_parts(target.ref) if not change.request.dry_run else None
+    if change.request.dry_run:
+        return f"delete {_matching(engine, change, plan.deletion.where).where(condition).count():,} row(s)", Outcome()
+    forget_parts(target.ref)
     with staging_for(change) as staging:
         doomed = _matching(engine, change, plan.deletion.where).where(condition)
         batch = F.col(BATCH_COLUMN) if stored.takes_batches else F.lit(None)
         name = F.col("_metadata.file_name") if target.is_read_by_file and target.files else F.lit("")
         found = doomed.groupBy(name, batch).count().collect()
         count = sum(row[2] for row in found)
-        summary = f"delete {count:,} row(s)"
-        if change.request.dry_run:
-            return summary, Outcome()
         by_batch = Counter[str]()
         for _, start, rows in found:
             by_batch.update({key_of(start): rows} if start else {})
@@ -62,7 +61,7 @@ def delete(engine: Engine, plan: Deleting) -> tuple[str, Outcome]:
             holding = {file.folder for file in files}
             state = commit_files(engine, change, staging, record, staged, Replacement([], files, [], holding))
             write = WriteSummary.between(files, [done.file for done in staged])
-    return summary, Outcome(version=state.version, write=write)
+    return f"delete {count:,} row(s)", Outcome(version=state.version, write=write)
 
 
 def _matching(engine: Engine, change: Change, where: str) -> DataFrame:

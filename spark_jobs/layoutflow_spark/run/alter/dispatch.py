@@ -2,7 +2,8 @@
 
 from layoutflow.plan.adoption import Adoption
 from layoutflow.plan.relayout import Conversion, Relayout
-from layoutflow.plan.removal import Expiry, Removal
+from layoutflow.plan.removal import Removal
+from layoutflow.plan.retention import Expiry
 from layoutflow.plan.step import Alteration
 from layoutflow.results import Outcome
 from layoutflow_spark.engine import Engine

@@ -44,7 +44,7 @@ def relayout(engine: Engine, plan: Relayout) -> tuple[str, Outcome] | None:
         if _must_rewrite(change, stored, mapping):
             return _rewrite(engine, plan, replace(change, replaces_all=True), mapping)
     elif produced:
-        evolved_columns(change.target.path, stored.columns, produced)
+        evolved_columns(change.target.path, stored.columns, produced, "--forward")
     if not change.is_redefined:
         return None
     summary = "take the new definition" + _from_when(plan)

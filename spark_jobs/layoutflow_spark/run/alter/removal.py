@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from layoutflow.plan.change import Change
-from layoutflow.plan.removal import Expiry, Removal
+from layoutflow.plan.removal import Removal
 from layoutflow.plan.replacement import plan_replacement
+from layoutflow.plan.retention import Expiry
 from layoutflow.results import Outcome, WriteSummary
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.alter.relayout import forget_parts

@@ -169,7 +169,7 @@ def advice(*flags: str) -> str:
 
 
 def evolved_columns(path: str, stored: Mapping[str, str], current: Mapping[str, str], *also: str) -> dict[str, str]:
-    """The stored columns and any new ones. Every other change is refused. `also` are flags that the run needs anyway."""
+    """The stored columns and any new ones. Every other change is refused. `also` has flags that are needed too."""
     for name, kind in stored.items():
         if current.get(name) != kind:
             found = f"is now {current[name]}" if name in current else "is missing now"

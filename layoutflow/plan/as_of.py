@@ -44,11 +44,8 @@ def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
     if table.takes_batches:
         return plan_newest_state(change)
     is_timeless = not (table.write_mode == "replace" and reads_clock(change.pipeline, table))
-    if (
-        is_timeless
-        and not (change.rebuild or change.is_redefined or change.awaits_forward)
-        and change.consumed == change.previous.consumed
-    ):
+    is_due = change.rebuild or change.is_redefined or change.awaits_forward
+    if is_timeless and not is_due and change.consumed == change.previous.consumed:
         raise change.nothing("its inputs and definition are unchanged")
     _require_whole_deliveries(change)
     change = replace(change, batches={WHOLE_INPUT: Batch(fingerprint=change.main.fingerprint)})
@@ -57,9 +54,9 @@ def _plan_as_of(change: Change, opened: Mapping[str, Input]) -> Change:
 
 def _require_whole_deliveries(change: Change) -> None:
     stored = change.target.state.description
-    for name, read in (
-        change.inputs.items() if stored and not (stored.takes_batches or change.request.forces_input) else ()
-    ):
+    if stored is None or stored.takes_batches or change.request.forces_input:
+        return
+    for name, read in change.inputs.items():
         was = change.previous.consumed.get(name)
         if isinstance(read, FileInput) and read.source.is_dated and was and was != read.fingerprint:
             fate = fate_of(change, name, WHOLE_INPUT, was, read.deliveries)
@@ -90,11 +87,7 @@ def read_whole(change: Change, name: str, moved: Moved) -> Input:
         if name in pipeline.sources and pipeline.sources[name].optional and error.code == "missing_input":
             raise _Absent(f"{name} is optional and absent", state.version, state.description is not None) from None
         is_held = change.previous.day == change.newest_key and name in change.previous.consumed
-        if (
-            is_held
-            and name in change.slicing.shapes
-            and error.code == "missing_input"
-            and not change.request.forces_input
-        ):
+        is_gone = name in change.slicing.shapes and error.code == "missing_input"
+        if is_held and is_gone and not change.request.forces_input:
             raise _expiring(change, name) from None
         raise (UndeliveredError({change.periods[-1]: error}) if name in change.slicing.shapes else error) from None

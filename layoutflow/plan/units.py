@@ -122,7 +122,9 @@ class UnitPlanner:
             return True
         if stored.is_retracted:
             is_asked_for = change.request.forces_input and key in self.own_keys and not change.rebuild
-            return is_asked_for or self._has_changed(self._sliced[0], key, stored)
+            # An input table's batch also changes with a rebuild or a delete, which correct nothing.
+            main = self._sliced[0]
+            return is_asked_for or (isinstance(main, SlicedSource) and self._has_changed(main, key, stored))
         if change.replaces_all:
             return True
         if self._forward and key < self._forward.start:

@@ -55,6 +55,8 @@ def test_a_retraction_reaches_a_join_whose_other_delivery_has_expired(project):
 def test_force_brings_a_retracted_batch_back(chain):
     before = rows_everywhere(chain)
     chain.act("retract", "events", TUESDAY)
+    chain.run(TUESDAY, rebuild=True)
+    chain.run(TUESDAY)
     assert (len(chain.rows("taken")), len(chain.rows("copy"))) == (4, 2)
     chain.run(TUESDAY, force=True)
     assert rows_everywhere(chain) == before

@@ -2,7 +2,9 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import product
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -88,6 +90,24 @@ def test_sources_and_awkward_partitions_in_many_files(project, bucket, duck, ord
     stored = duck("select id, part, text from '{table}/*/*.parquet'", table=f"{bucket}/warehouse/rows")
     assert stored == duck("from '{source}/rows.parquet'", source=f"{bucket}/in")
     assert project.run()["rows"].outcome == "unchanged"
+
+
+def test_a_relayout_in_parts_and_expiry_need_no_landing_files(project, bucket, duck, monkeypatch):
+    monkeypatch.setattr("layoutflow.plan.relayout.PART_BYTES", 1)
+    text = f"""
+        sources: {{raw: {{path: "{bucket}/in/{{date}}", format: parquet, columns: {{id: %s, day: date}}}}}}
+        tables: {{rows: {{input: raw, mode: append, layout: {{partition_by: [day]}}, %s}}}}
+    """
+    storage, days = storage_for(bucket), [date(2026, 1, number) for number in (1, 2, 3)]
+    for day, name in product(days, "ab"):
+        storage.write(f"{bucket}/in/{day}/{name}.parquet", parquet({"id": pa.array([day.day], "int32"), "day": [day]}))
+    declare(project, f"{bucket}/warehouse", text % ("int", ""))
+    project.run("2026-01-01", through="2026-01-03")
+    storage.delete(f"{bucket}/in/2026-01-03/a.parquet")
+    declare(project, f"{bucket}/warehouse", text % ("bigint", "retain: 2d"))
+    project.run("2026-01-03", relayout=True)
+    stored = duck("select id, typeof(id) from '{table}/*/*.parquet'", table=f"{bucket}/warehouse/rows")
+    assert sorted(stored) == [(2, "BIGINT")] * 2 + [(3, "BIGINT")] * 2
 
 
 def test_audit_and_compaction_see_past_the_first_page_of_a_listing(project, bucket, duck):

@@ -13,6 +13,7 @@ import pytest
 
 from layoutflow import load_pipeline
 from layoutflow.submit.actions import action_job
+from layoutflow.submit.events import Event
 from layoutflow.submit.job import Job
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.run.job_run import run_job
@@ -82,7 +83,8 @@ class Project:
 
     def _reports(self, job):
         self.events = []
-        run_job(self.engine, job, self.events.append)
+        # Through JSON, as a job's events reach its submitter.
+        run_job(self.engine, job, lambda event: self.events.append(Event.model_validate_json(event.model_dump_json())))
         return {event.report.step: event.report for event in self.events if event.report}
 
     def warnings(self):

@@ -125,9 +125,8 @@ def _audit(
         message = (
             f"{run.waiting_count:,} batch(es) or date partition(s) wait for input, and are missing or out of date."
         )
-        findings.append(
-            finding("waiting", message, run.waiting_count, 0, "Deliver it, and run those periods.", run.waiting)
-        )
+        remedy = "Deliver it, and run those periods. What was made of expired rows stays as it is."
+        findings.append(finding("waiting", message, run.waiting_count, 0, remedy, run.waiting))
     if snapshot.is_pending:
         # Old and new files lie together, so the other findings would mislead.
         message = "A commit is recorded but not yet in place. Until it is, readers can see rows twice."

@@ -1,7 +1,7 @@
 """What validation needs to know of a query's structure. The parser is imported only where it is needed."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from layoutflow.model.expressions import code_of
 
@@ -61,6 +61,38 @@ def split_select(query: str) -> tuple[dict[str, str], str]:
     parts = {part.alias_or_name or part.sql("spark"): part.unalias().sql("spark") for part in tree.expressions}
     tree.set("expressions", [exp.Star()])
     return parts, tree.sql("spark", comments=False)
+
+
+def passed_through(query: str, columns: Collection[str]) -> dict[str, str]:
+    """The result's name for each of these columns, in lower case, that a query only hands on.
+
+    Empty unless it reads one table, and rows that differ in these columns have no bearing on each other.
+    """
+    from sqlglot import ParseError, TokenError, exp, parse_one
+
+    try:
+        tree = parse_one(query, dialect="spark")
+    except (ParseError, TokenError):
+        return {}
+    mixing = (
+        exp.Join,
+        exp.Subquery,
+        exp.With,
+        exp.Window,
+        exp.Limit,
+        exp.Rollup,
+        exp.Cube,
+        exp.GroupingSets,
+        exp.Pivot,
+    )
+    if not isinstance(tree, exp.Select) or tree.find(*mixing) or len(list(tree.find_all(exp.Table))) != 1:
+        return {}
+    found = {name: name for name in columns} if any(part.sql() == "*" for part in tree.expressions) else {}
+    for part in tree.expressions:
+        if isinstance(column := part.unalias(), exp.Column) and column.name.lower() in columns:
+            is_field = column.table and column.table != next(tree.find_all(exp.Table)).alias_or_name
+            found |= {} if is_field else {column.name.lower(): part.alias_or_name}
+    return found
 
 
 def differs_only_in_tables(before: str, after: str, renamed: Mapping[str, str]) -> bool:

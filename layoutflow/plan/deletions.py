@@ -14,7 +14,7 @@ from layoutflow.model.format_features import PLAIN_FORMAT
 from layoutflow.model.periods import start_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.rules import writers_of
-from layoutflow.model.sql_structure import columns_in
+from layoutflow.model.sql_structure import columns_in, passed_through
 from layoutflow.model.table import Table
 from layoutflow.model.transforms import Clean
 from layoutflow.plan.change import Change
@@ -72,9 +72,11 @@ def condition_of(change: Change, deletion: Deletion) -> str:
 def passed_on(table: Table, where: str, columns: Collection[str]) -> str | None:
     """A condition on the main input in the table's own `columns`. None unless it keeps those columns as they come."""
     needed, clean = columns_in(where), table.clean or Clean()
-    if needed is None or table.sql or table.python or any(join.how in ("right", "full") for join in table.join):
+    if needed is None or table.python or any(join.how in ("right", "full") for join in table.join):
         return None
     names = {old.lower(): new for old, new in clean.rename.items()}
+    if table.sql and (names := passed_through(table.sql, needed)).keys() != needed:
+        return None
     own = {names.get(name, name).lower() for name in needed}
     kept = {name.lower() for name in (table.aggregate.by if table.aggregate else columns)}
     changed = {name.lower() for name in (*clean.derive, *clean.normalize)}
@@ -123,7 +125,8 @@ def _kept_by(step: str, table: Table, name: str, read: Snapshot, condition: str 
     elif table.takes_batches and not (is_main or table.input.get(name) == "batch"):
         yield f"{step}, whose batches keep what they took from {name}: delete there too"
     elif read.state.expired and table.write_mode != "replace":
-        yield f"what {step} has made of the days that {name} has expired"
+        unit = "batches" if table.takes_batches else "days"
+        yield f"what {step} has made of the {unit} that {name} has expired in whole or in part: delete there too"
 
 
 def _opened(pipeline: Pipeline, name: str) -> Snapshot:

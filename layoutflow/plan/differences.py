@@ -83,6 +83,16 @@ class Comparison:
         was, now = (_value(side, "clean.derive") or {} for side in (self.stored, self.current))
         return {name: text for name, text in now.items() if name not in {*was, *self.renames.values()}}
 
+    @property
+    def recomputed(self) -> set[str]:
+        """The columns, in lower case, that the table has and that another expression makes now."""
+        found = set()
+        for key in {"clean.derive", "clean.normalize", "aggregate.values", "sql"}.intersection(self.changed):
+            was = _with_names(_value(self.stored, key), {**self.inherited, **self.renames})
+            before, after = (_named_parts(key, value)[0] for value in (was, _value(self.current, key)))
+            found |= {name.lower() for name in {*before, *after} if before.get(name, name) != after.get(name, name)}
+        return found & {name.lower() for name in self.columns}
+
     def of_kind(self, *kinds: Kind) -> list[Difference]:
         return [difference for difference in self.differences if difference.kind in kinds]
 

@@ -7,6 +7,7 @@ from layoutflow.errors import TableError
 from layoutflow.formats.names import Names
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import first_data_file
+from layoutflow.model.sql_structure import columns_in
 from layoutflow.model.table import scopes_are_disjoint
 from layoutflow.plan.change import Change
 from layoutflow.plan.definition import PERIOD_KEY, whole_module_setting
@@ -74,7 +75,10 @@ def require_same_definition(change: Change) -> None:
             f"Undo the change, or backfill a new table. {afresh_advice(change)}",
             code="definition_changed",
         )
-    if request.rebuild or (stored.is_replaced_whole and table.write_mode == "replace"):
+    is_replaced = request.rebuild or (stored.is_replaced_whole and table.write_mode == "replace")
+    if (is_replaced or request.forward) and change.is_redefined and not request.force:
+        _require_deletions_hold(change)
+    if is_replaced:
         return
     if change.writer_name in change.target.state.writers:
         require_accepted(path, comparison_of(change), request.relayout, request.forward)
@@ -83,6 +87,19 @@ def require_same_definition(change: Change) -> None:
             f"{path} is partitioned by {list(stored.layout.partition_by)}. {advice('--relayout')}",
             code="definition_changed",
         )
+
+
+def _require_deletions_hold(change: Change) -> None:
+    own = [deletion for deletion in change.target.state.deletions if not deletion.is_followed]
+    recomputed = comparison_of(change).recomputed if own else set()
+    for deletion in own:
+        if names := recomputed & (columns_in(deletion.where) or set()):
+            raise TableError(
+                f"Rows were deleted from {change.target.path} where {deletion.where:.200}, and {min(names)} is "
+                "computed otherwise now, so they could come back. Give the new values a column of their own. Or add "
+                "--force, and delete the rows again by their new values.",
+                code="definition_changed",
+            )
 
 
 def with_used_code(change: Change) -> Change:

@@ -57,7 +57,7 @@ def with_partitions(change: Change, partition_of_main: Callable[[str], Partition
     held = {change.partition_of(file.folder) for file in change.target.files}
     if change.replaces_all:
         require_none_frozen(change, {_label(partition) for partition in held & frozen})
-    waiting = dict.fromkeys(map(_label, wanted & frozen), "rows of its input for it have expired")
+    waiting = dict.fromkeys(sorted(map(_label, wanted & frozen)), "rows of its input for it have expired")
     partitions = frozenset((wanted | held if change.clears_others else wanted) - frozen)
     change = replace(change, waiting=waiting, partitions=partitions, changed_folders=None)
     if not partitions and change.target.exists and not change.replaces_all:

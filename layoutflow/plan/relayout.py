@@ -74,9 +74,13 @@ class Relayout:
         renames |= {
             old: new for old in stored.columns.keys() - renames if (new := spelled.get(old.lower(), old)) != old
         }
-        taken = set(renames.values()) - renames.keys()
-        if clash := taken & stored.columns.keys():
-            raise _refusal(change, f"a column is renamed to {min(clash)!r}, which the table has. Drop that one first.")
+        # The tables downstream follow a rename by the name that has gone.
+        if clash := stored.columns.keys() & renames.values():
+            raise _refusal(
+                change,
+                f"a column is renamed to {min(clash)!r}, which the table still has. Drop or rename that one first, in "
+                "a relayout of its own.",
+            )
         held = {renames.get(name, name): kind for name, kind in stored.columns.items()}
         if produced is None:
             return ColumnMap(held, renames, {})

@@ -22,7 +22,13 @@ from layoutflow.plan.dates import date_column_of, plan_dates
 from layoutflow.plan.definition import definition_of
 from layoutflow.plan.deletions import Deleting, conditions_downstream, deletion_to_follow, plan_delete
 from layoutflow.plan.inputs import Input, Moved, TableInput, table_input
-from layoutflow.plan.ownership import require_folder, require_ownership, require_same_definition, with_used_code
+from layoutflow.plan.ownership import (
+    comparison_of,
+    require_folder,
+    require_ownership,
+    require_same_definition,
+    with_used_code,
+)
 from layoutflow.plan.relayout import Conversion, Relayout, plan_relayout, with_input_columns
 from layoutflow.plan.removal import Removal, plan_retraction
 from layoutflow.plan.renames import move_renamed_table, under_current_names
@@ -146,7 +152,31 @@ def plan_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -
 
 
 def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -> Change:
-    """Opens the step's table, checks that the step may write it, and starts a change that has no inputs yet."""
+    """Opens the step's table, and checks that the step may write it."""
+    change = _opened_change(pipeline, step, request, moved)
+    require_ownership(change)
+    require_folder(change)
+    is_changing = request.relayout or request.forward or (change.is_redefined and not request.rebuild)
+    if request.dry_run and is_changing and change.target.exists and (name := _changing_input(change)):
+        raise change.nothing(f"what it needs is known only once {name} has its new definition")
+    require_same_definition(change)
+    return change
+
+
+def _changing_input(change: Change) -> str | None:
+    """A step upstream whose columns may be about to change."""
+    for name in change.pipeline.upstream_of(change.step):
+        moved = move_renamed_table(change.pipeline, name, change.request)
+        theirs = _opened_change(change.pipeline, name, change.request, moved)
+        comparison = comparison_of(theirs)
+        is_changing = comparison.of_kind("columns", "derived", "transform") or comparison.renames
+        if found := name if is_changing and theirs.table.write_mode != "replace" else _changing_input(theirs):
+            return found
+    return None
+
+
+def _opened_change(pipeline: Pipeline, step: str, request: Request, moved: Moved) -> Change:
+    """It has no inputs yet."""
     table, ref = pipeline.tables[step], pipeline.table_ref(step)
     # The table is opened before its input is listed: a commit made since then makes this plan lose.
     target = open_table(moved.get(ref, ref), PLAIN_FORMAT if ref in moved or request.adopts else table.format)
@@ -162,11 +192,7 @@ def _checked_change(pipeline: Pipeline, step: str, request: Request, moved: Move
         Slicing(table, shapes, pipeline.batch_period),
         replaces_all=request.rebuild or table.write_mode == "replace",
     )
-    change = with_used_code(under_current_names(change, moved))
-    require_ownership(change)
-    require_folder(change)
-    require_same_definition(change)
-    return change
+    return with_used_code(under_current_names(change, moved))
 
 
 def _dated(pipeline: Pipeline, table: Table) -> list[str]:

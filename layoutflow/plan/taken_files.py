@@ -100,7 +100,9 @@ def _fate(before: _Taken | None, now: _Taken | None) -> Fate | None:
     if not kept and before.pattern != now.pattern and before.from_warehouse != now.from_warehouse:
         return Fate.ELSEWHERE if before.files else Fate.CORRECTED
     if has_gained:
-        return Fate.AMBIGUOUS if has_lost and kept else Fate.CORRECTED
+        # A file of the same name and size may only have been sent again.
+        is_resent = any(before.files.get(name, (None,))[0] == size for name, (size, _) in now.files.items())
+        return Fate.AMBIGUOUS if has_lost and is_resent else Fate.CORRECTED
     if not has_lost:
         return None
     # A clean-up may leave the marker behind. Only a new one says that the period has no rows.

@@ -56,6 +56,7 @@ class UnitPlanner:
         """The keys that input tables have rows for."""
         self._looked_at = self.own_keys.union(*(source.keys for source in self._sources))
         self._forward, self._adopted_through = change.forward, change.adopted_through
+        self._is_forwarding = change.awaits_forward
         self._fates: dict[tuple[str, str], Fate | None] = {}
 
     def plan(self) -> Change:
@@ -130,7 +131,7 @@ class UnitPlanner:
         if self._forward and key < self._forward.start:
             read_before = (read for read in self._sliced if read is self._sliced[0] or read.name in stored.others)
             return any(self._has_changed(read, key, stored) for read in read_before)
-        if self._forward and stored.version < self._forward.version:
+        if self._forward and stored.version < self._forward.version and (self._is_forwarding or key in self.own_keys):
             return True
         # A batch keeps what it joined, and the columns that it had, until its period is run again.
         follows_all = key in self.own_keys or not change.stamps_batches
@@ -192,7 +193,8 @@ class UnitPlanner:
         read = next(read for read in self._sliced if read.has_expired(key))
         if not isinstance(read, SlicedDates) and key not in self._stored:
             return None
-        is_news = not isinstance(read, SlicedDates) or read.has_late_rows(key)
+        is_asked_for = self.change.replaces_all or self.change.request.action or key in self.own_keys
+        is_news = read.has_late_rows(key) if isinstance(read, SlicedDates) else is_asked_for
         return f"rows of {read.name} for it have expired" if is_news else ""
 
     def _counts_as_empty(self, source: SlicedSource) -> bool:

@@ -162,6 +162,6 @@ def _input_wait(names: Sequence[str], starts: Sequence[date], period: Period) ->
 def _blocked(waiting: Mapping[str, str], settled: Collection[str]) -> Iterator[Wait]:
     waiting = {key: reason for key, reason in waiting.items() if key not in settled}
     for reason in dict.fromkeys(waiting.values()):
-        keys = tuple(key for key, found in waiting.items() if found == reason)
+        keys = tuple(sorted(key for key, found in waiting.items() if found == reason))
         named = keys[-1] + (f" and {len(keys) - 1:,} earlier" if keys[1:] else "")
         yield Wait(kind="blocked", message=f"{named} cannot be computed: {reason}.", periods=keys)

@@ -28,7 +28,7 @@ class Event(Stored):
 def append_event(events_file: Path, event: Event) -> None:
     """Sends an event from the job. Events have a file of their own, since its output may quote any data."""
     with events_file.open("ab") as file:
-        file.write(event.model_dump_json(exclude_none=True).encode() + b"\n")
+        file.write(event.model_dump_json().encode() + b"\n")
     print(flush=True)  # The submitter looks at the file after each line of output.
 
 

@@ -81,7 +81,8 @@ class Life:
         shutil.rmtree(self.project.folder / f"in/{day}", ignore_errors=True)
         self.delivered[day] = [(number, "NA", day - timedelta(late)) for number, late in [(0, 0), *rows]]
         for name, row in enumerate(self.delivered[day]):
-            self.project.deliver(f"in/{day}/{name}.csv", [row], "id,note,day")
+            self.project.deliver(f"in/{day}/{self.counts['deliveries']}-{name}.csv", [row], "id,note,day")
+        self.counts["deliveries"] += 1
         self.thinned.discard(day)
         self.retracted.discard(day)
 

@@ -6,7 +6,9 @@ from datetime import date, timedelta
 import duckdb
 import pytest
 from deltalake import DeltaTable
+from typer.testing import CliRunner
 
+from layoutflow.cli.commands import app
 from layoutflow.errors import TableError
 from tests.safety.pipelines import MONDAY, TUESDAY, WEDNESDAY, contents, outcomes
 
@@ -112,6 +114,18 @@ def test_an_adoption_that_would_double_or_lose_something_changes_nothing(project
     with pytest.raises(TableError, match=said):
         declare(project, **options).act("adopt", "events", through)
     assert contents(project.warehouse) == before
+
+
+@pytest.mark.platform
+def test_the_commands_adopt_and_delete(project, spark):
+    write_as_another_job(spark, project, [FIRST])
+    for command, said in (
+        (["adopt", "--through", str(FIRST)], "adopt through 2026-01-01"),
+        (["delete", "--where", "country = '007'"], "This does not reach:\n- the source clicks"),
+    ):
+        result = CliRunner().invoke(app, [*command, "--table", "events", str(declare(project).file)])
+        assert result.exit_code == 0 and said in result.output, result.output
+    assert project.rows("events", "user_id") == [(1,), (3,)]
 
 
 @pytest.mark.platform

@@ -50,6 +50,23 @@ def test_one_that_lost_kept_and_gained_files_stops_until_it_is_forced(loaded):
     assert rows_everywhere(loaded) == [(2, "b"), (3, "a"), (4, "c")]
 
 
+def test_so_does_one_whose_last_file_is_sent_again(loaded):
+    (loaded.folder / f"in/{MONDAY}/first.csv").unlink()
+    deliver(loaded, MONDAY, second=BOTH[1])
+    with pytest.raises(TableError, match="lost some files"):
+        loaded.run(TUESDAY)
+    assert rows_everywhere(loaded) == BOTH
+
+
+def test_days_that_a_forward_change_cannot_reach_are_named_once(loaded):
+    (loaded.folder / f"in/{MONDAY}/first.csv").unlink()
+    declare_chain(loaded, path="in/{date}", source="null_values: [NA]").run(MONDAY, forward=True)
+    assert loaded.warnings() == {"taken": {"waiting"}}
+    loaded.run(TUESDAY)
+    loaded.run(TUESDAY)
+    assert not loaded.warnings()
+
+
 def test_added_rewritten_and_all_new_files_are_corrections(loaded):
     deliver(loaded, MONDAY, third=(4, "c"), first=(5, "a"))
     loaded.run(MONDAY)

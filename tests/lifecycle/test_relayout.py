@@ -161,10 +161,18 @@ def sales(project):
 def test_renamed_columns_keep_their_values_and_a_derived_partition_is_computed(sales):
     clean = "clean: {rename: {amount: cents}, derive: {month: \"trunc(day, 'MM')\"}}"
     sales.declare(SALES % (f"{clean}, layout: {{partition_by: [month, day]}}", "revenue: sum(cents)"))
+    assert "only once sales" in sales.run(TUESDAY, relayout=True, dry_run=True)["daily"].message
     assert "with --relayout to" in follow_the_advice(sales)
     take_in(sales, WEDNESDAY, [(3, WEDNESDAY, 1)], "usr,day,amount")
     assert sales.rows("sales", "DISTINCT month, cents") == [(date(2026, 1, 1), cents) for cents in (1, 5, 7)]
     assert sales.rows("daily", "day::text, revenue") == [(MONDAY, 12), (TUESDAY, 12), (WEDNESDAY, 1)]
+
+
+@pytest.mark.jvm
+def test_two_names_are_not_swapped_at_once(sales):
+    sales.declare(SALES % (f"clean: {{rename: {{amount: usr, usr: amount}}}}, {BY_DAY}", "total: sum(amount)"))
+    with pytest.raises(TableError, match="a relayout of its own"):
+        sales.run(TUESDAY, relayout=True)
 
 
 @pytest.mark.jvm

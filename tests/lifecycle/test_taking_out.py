@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from layoutflow.errors import PipelineError, TableError
+from layoutflow.model.sql_structure import passed_through
 from layoutflow.plan.deletions import out_of_reach
 from tests.safety.pipelines import (
     MONDAY,
@@ -83,6 +84,8 @@ def test_deleted_rows_stay_out_of_the_batches_so_far(chain):
     take_in(chain, WEDNESDAY, [(1, "z")])
     chain.run(WEDNESDAY, rebuild=True)
     assert rows_everywhere(chain) == [(1, "z"), (3, "a"), (None, "c")]
+    with pytest.raises(TableError, match="id is computed otherwise now"):
+        declare_chain(chain, taken="max_rejected: 1, clean: {derive: {id: id * 10}}").run(WEDNESDAY, rebuild=True)
     said = "\n".join(out_of_reach(chain.pipeline, "taken", "id = 1"))
     assert "the source raw" in said and "taken_rejects" in said
 
@@ -104,6 +107,7 @@ def test_a_delete_reaches_expired_days_and_joins_nothing_anew(project):
         tables:
           events: {input: raw, mode: append, retain: 2d, layout: {partition_by: [day]}}
           joined: {input: events, mode: append, clean: {rename: {id: person}}, join: {table: plans, keys: person}}
+          picked: {input: events, mode: append, incremental: true, sql: "SELECT id AS who, day FROM events"}
           totals:
             input: events
             mode: replace_partitions
@@ -119,6 +123,14 @@ def test_a_delete_reaches_expired_days_and_joins_nothing_anew(project):
     project.act("delete", "events", where="id = 1")
     assert project.rows("joined", "person, plan") == [(2, "then")] * 3
     assert project.rows("totals", "day::text, total") == [(MONDAY, 3), (TUESDAY, 2), (WEDNESDAY, 2)]
-    assert "what totals has made of the days that events has expired" in out_of_reach(
-        project.pipeline, "events", "id = 1"
-    )
+    assert project.rows("picked", "who") == [(2,)] * 3
+    said = "\n".join(out_of_reach(project.pipeline, "events", "id = 1"))
+    assert "what totals has made of the days that events has expired" in said and "picked" not in said
+
+
+def test_a_query_hands_a_column_on_only_where_other_rows_have_no_bearing():
+    assert passed_through("SELECT e.id AS who, count(*) FROM events e GROUP BY 1", {"id"}) == {"id": "who"}
+    assert passed_through("SELECT *, 1 AS one FROM events WHERE x > 0", {"id"}) == {"id": "id"}
+    others = ["id + 1 AS id FROM events", "person.id FROM events", "id, rank() OVER (ORDER BY x) FROM events"]
+    others += ["id FROM (SELECT x AS id FROM events)", "id FROM events GROUP BY ROLLUP (id)", "id FROM a JOIN b"]
+    assert not any(passed_through(f"SELECT {rest}", {"id"}) for rest in others)

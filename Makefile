@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 
 .PHONY: install pin java delta demo up test test-fast test-platform lint bench soak
@@ -14,7 +14,7 @@ install: .venv/installed
 	@touch $@
 
 pin:
-	$(BIN)/uv pip compile --quiet --no-header --no-annotate --all-extras --output-file requirements.txt pyproject.toml
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --extra dev --extra postgres --upgrade --output-file requirements.txt pyproject.toml
 
 # Checks Java, and records Spark's classes once so that each job starts sooner.
 java: install

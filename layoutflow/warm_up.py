@@ -10,7 +10,8 @@ from pathlib import Path
 from layoutflow.errors import LayoutflowError, with_code
 from layoutflow.formats.registry import FORMATS
 from layoutflow.model.format_features import formats_with
-from layoutflow.submit.jars import COMET, resolve_jars
+from layoutflow.spark_releases import installed_release
+from layoutflow.submit.jars import resolve_jars
 from layoutflow.submit.jvm import ARCHIVE_VARIABLE, class_archive, require_java
 
 
@@ -60,13 +61,14 @@ def _run_every_kind_of_step(folder: Path, packages: Sequence[str]) -> None:
         merge = {"mode": "merge", "merge": {"keys": "id"}} if name in formats_with("merge") else {}
         tables[f"in_{name}"] = {"input": "cleaned", "format": name, "layout": {"partition_by": "day"}, **merge}
         tables[f"from_{name}"] = {"input": f"in_{name}", "format": name}
-    implied = {COMET, *(package for found in formats for package in found.packages)}
+    comet = installed_release().comet
+    implied = {comet, *(package for found in formats for package in found.packages)}
     columns = {"id": "bigint", "name": "string", "ts": "timestamp", "amount": "decimal(10,2)"}
     settings = {
         "name": "warm_up",
         "warehouse": "warehouse",
         "folder": folder,
-        "spark": {"comet": COMET in packages, "packages": [name for name in packages if name not in implied]},
+        "spark": {"comet": comet in packages, "packages": [name for name in packages if name not in implied]},
         "sources": {"rows": {"path": "rows.csv", "format": "csv", "columns": columns}},
         "tables": tables,
     }

@@ -11,11 +11,20 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from layoutflow.errors import TransientError
+from layoutflow.errors import SetupError, TransientError
+from layoutflow.spark_releases import WITH_COMET, installed_release
 from layoutflow.stores.registry import STORES
 from layoutflow.submit.spark_install import cache_folder, spark_home
 
-COMET = "org.apache.datafusion:comet-spark-spark4.1_2.13:1.2.0"
+
+def comet_package() -> str:
+    if package := installed_release().comet:
+        return package
+    raise SetupError(
+        f"comet: true needs Spark {WITH_COMET.version}, since Comet has no build for Spark {installed_release().version}. "
+        f'Take the setting out, or run pip install ".[comet]" in the clone and use Java {WITH_COMET.java[0]}.',
+        code="bad_install",
+    )
 
 
 @cache

@@ -12,11 +12,11 @@ from functools import cache
 from pathlib import Path
 
 from layoutflow.errors import SetupError
+from layoutflow.spark_releases import installed_release
 from layoutflow.submit.spark_install import cache_folder, spark_home
 
 RETRY_AFTER_SECONDS = 24 * 3600
 OFF_VARIABLE = "LAYOUTFLOW_NO_WARM_UP"
-SUPPORTED_JAVA = (17, 21)
 ARCHIVE_VARIABLE = "LAYOUTFLOW_RECORD_CLASSES_IN"
 """Set while the warm-up job runs."""
 
@@ -29,17 +29,18 @@ def java_binary() -> Path | None:
 
 def require_java() -> str:
     """Returns Java's version, or raises if Spark cannot run on it."""
-    binary = java_binary()
+    binary, spark = java_binary(), installed_release()
     version = _java_version(binary) if binary else None
-    if version and version.partition(".")[0] in map(str, SUPPORTED_JAVA):
+    if version and version.partition(".")[0] in map(str, spark.java):
         return version
-    command = "brew install openjdk@17" if sys.platform == "darwin" else "sudo apt-get install openjdk-17-jre-headless"
     home = os.environ.get("JAVA_HOME")
     found = (
         f"{binary} is Java {version}" if version else f"there is none in {f'JAVA_HOME ({home})' if home else 'PATH'}"
     )
     raise SetupError(
-        f"Spark 4.1 needs Java 17 or 21, and {found}. Run `{command}`, and point JAVA_HOME at it.", code="bad_install"
+        f"Spark {spark.version} needs Java {' or '.join(map(str, spark.java))}, and {found}. "
+        f"Install Java {spark.java[0]}, and point JAVA_HOME at it.",
+        code="bad_install",
     )
 
 

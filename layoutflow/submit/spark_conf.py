@@ -79,7 +79,7 @@ def connectors(job: Job) -> Connectors:
         packages += table_format.packages
         conf |= table_format.spark_conf
     if job.spark.comet:
-        packages.append(jars.COMET)
+        packages.append(jars.comet_package())
         conf |= COMET
     schemes = set()
     for path in sorted(map(pipeline.path_of, names)):

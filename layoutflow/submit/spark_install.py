@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from layoutflow.errors import SetupError
+from layoutflow.spark_releases import installed_release
 
 
 def package_folder(name: str) -> Path:
@@ -30,10 +31,11 @@ def require_spark() -> str:
         except PackageNotFoundError:
             continue
     if len(set(versions.values())) != 1 or not (spark_home() / "bin" / "spark-submit").exists():
+        wanted = installed_release().version
         raise SetupError(
             f"Found {versions or 'no pyspark'} and Spark in {spark_home()}. pyspark and pyspark-client share files, "
-            "so both must be "
-            "there in one version: pip install --force-reinstall --no-deps pyspark-client==4.1.3 pyspark==4.1.3",
+            "so both must be there in one version: "
+            f"pip install --force-reinstall --no-deps pyspark-client=={wanted} pyspark=={wanted}",
             code="bad_install",
         )
     return next(iter(versions.values()))

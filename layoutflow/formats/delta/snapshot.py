@@ -25,6 +25,7 @@ from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.layout.parquet.table_schema import shared_schema
 from layoutflow.model.table_ref import TableRef
 from layoutflow.sizes import GIB
+from layoutflow.spark_releases import installed_release
 from layoutflow.stores.registry import storage_for
 
 
@@ -222,7 +223,7 @@ DELTA = TableFormat(
     DeltaSnapshot.format_name,
     holds=_is_delta,
     open=DeltaSnapshot.open,
-    packages=("io.delta:delta-spark_4.1_2.13:4.4.1",),
+    packages=(installed_release().delta,),
     spark_conf={
         "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
         "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",

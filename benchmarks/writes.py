@@ -22,7 +22,7 @@ from benchmarks.harness import (
 )
 from benchmarks.shapes import SHAPES
 from layoutflow.sizes import MIB
-from layoutflow.submit.jars import COMET
+from layoutflow.spark_releases import installed_release
 from layoutflow.warm_up import warm_up
 
 Rows = Iterator[dict[str, Any]]
@@ -99,7 +99,10 @@ def small_step(rounds: int) -> Rows:
 
 def transforms(rounds: int) -> Rows:
     """Transforms of 12 million Parquet rows, which run in Spark SQL"""
-    warm_up([COMET])
+    variants = [(OURS, "bench", {})]
+    if comet := installed_release().comet:
+        warm_up([comet])
+        variants.append(("layoutflow with Comet", "comet", {"comet": True}))
     sources = {"raw": parquet(data.logs(12)), "users": parquet(data.users())}
     steps = {
         "clean": (CLEAN, stock("clean", sources["raw"], TABLE, False)),
@@ -112,7 +115,7 @@ def transforms(rounds: int) -> Rows:
     for step, (table, by_hand) in steps.items():
         contenders = {
             name: [LAYOUTFLOW, "run", str(pipeline_file(sources, {"t": {"input": "raw", **table}}, file, spark=spark))]
-            for name, file, spark in ((OURS, "bench", {}), ("layoutflow with Comet", "comet", {"comet": True}))
+            for name, file, spark in variants
         }
         yield from ({"step": step} | row for row in Race(contenders | {"spark-submit": by_hand}).run(rounds))
 

@@ -104,13 +104,13 @@ class WriteSummary(Stored):
     largest: tuple[tuple[str, int, int], ...] = ()
     """Partition, planned files and planned bytes of the ten largest partitions."""
 
-    def in_place_of(self, removed: Collection[Sized]) -> "WriteSummary":
+    def in_place_of(self, removed: Collection[Sized]) -> WriteSummary:
         """Returns this summary with the count and size of the files that the write removed."""
         totals = {"removed_files": len(removed), "removed_bytes": sum(file.bytes for file in removed)}
         return self.model_copy(update=totals)
 
     @classmethod
-    def between(cls, before: Collection[Sized], after: Collection[Sized]) -> "WriteSummary":
+    def between(cls, before: Collection[Sized], after: Collection[Sized]) -> WriteSummary:
         """Summarizes a write that the format made itself, from the table's files before and after it."""
         added, removed = set(after).difference(before), set(before).difference(after)
         partitions = len({file.folder for file in added | removed})
@@ -224,7 +224,7 @@ class Coverage(Stored):
     def gap_count(self) -> int:
         return self.counts.get("missing", 0) + self.counts.get("lost", 0)
 
-    def newest(self, most: int) -> "Coverage":
+    def newest(self, most: int) -> Coverage:
         """With only the last `most` spans of each kind."""
         kept = {span for kind in self.counts for span in [one for one in self.spans if one.kind == kind][-most:]}
         return self.model_copy(update={"spans": tuple(span for span in self.spans if span in kept)})

@@ -5,7 +5,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from layoutflow import run_pipeline
-from layoutflow.errors import DataError, PipelineError
+from layoutflow.errors import DataError, PipelineError, SetupError
+from layoutflow.spark_releases import installed_release
 from layoutflow_spark.run.failures import describe_failure
 
 pytestmark = pytest.mark.jvm
@@ -195,7 +196,16 @@ def test_of_several_inner_joins_the_smaller_goes_first(project):
     assert pq.read_table(project.files("t")).to_pylist() == [{"a": 1, "b": 1, "x": 1, "y": 7}]
 
 
+@pytest.mark.skipif(bool(installed_release().comet), reason="this Spark has a Comet")
+def test_comet_names_the_spark_that_it_needs(project):
+    join(project, "how: left", RIGHT, (BUCKETS, BUCKETS))
+    project.declare("spark: {comet: true}\n" + project.file.read_text().split("\n", 2)[2])
+    with pytest.raises(SetupError, match=r"needs Spark 4\.1\.3"):
+        run_pipeline(project.pipeline, rebuild=True)
+
+
 @pytest.mark.platform
+@pytest.mark.skipif(not installed_release().comet, reason="Comet has no build for this Spark")
 def test_comet_gives_the_same_rows_and_the_same_proof(project):
     join(project, "how: left", RIGHT, (BUCKETS, BUCKETS))
     expected = project.rows("t")

@@ -47,7 +47,7 @@ def _size(text: str | None) -> int | None:
         raise PipelineError(f"--target-file-size: {error.errors()[0]['ctx']['error']}", code="bad_argument") from None
 
 
-def _periods(pipeline: "Pipeline", day: str | None, start: str | None, end: str | None) -> tuple[date, ...]:
+def _periods(pipeline: Pipeline, day: str | None, start: str | None, end: str | None) -> tuple[date, ...]:
     period = pipeline.batch_period
     if start is None and end is None:
         return (period.last_finished(),) if day is None else period.parse_argument("--date", day)

@@ -35,7 +35,7 @@ class Conversion(NamedTuple):
     name: str
 
     @classmethod
-    def new(cls, table: TableRef, version: int, source: str, target: str) -> "Conversion":
+    def new(cls, table: TableRef, version: int, source: str, target: str) -> Conversion:
         return cls(table, version, source, target, f"{version:010d}-{source}-{target}-{uuid.uuid4().hex}")
 
     @property
@@ -66,7 +66,7 @@ class Conversions(NamedTuple):
     """Drafts, and the last one that counts until it is finished."""
 
     @classmethod
-    def of(cls, table: TableRef) -> "Conversions":
+    def of(cls, table: TableRef) -> Conversions:
         found, storage = cls([], []), storage_for(table.location)
         for name in sorted(storage.children(_folder(table))):
             if match := _NAME.fullmatch(name.removesuffix(".json")):

@@ -52,7 +52,7 @@ def readable_footer(storage: Storage, path: str) -> pq.FileMetaData | None:
     try:
         with storage.open(path) as file:
             return parse_footer(without_arrow_types(read_footer(file)))
-    except (ValueError, FileNotFoundError):
+    except ValueError, FileNotFoundError:
         return None
     except OSError as error:
         if "thrift" in str(error).lower():

@@ -32,7 +32,7 @@ class Names:
     renames: tuple[Rename, ...]
 
     @classmethod
-    def of(cls, table: TableRef) -> "Names":
+    def of(cls, table: TableRef) -> Names:
         storage, folder = storage_for(table.location), _folder(table)
         paths = [f"{folder}/{name}" for name in sorted(storage.children(folder)) if name.endswith(".json")]
         return cls(tuple(parse_stored(Rename, content, path) for path in paths if (content := storage.read(path))))
@@ -42,7 +42,7 @@ class Names:
         path = f"{_folder(table)}/{len(self.renames) + 1:010d}.json"
         return table_storage_for(table.location).create(path, rename.model_dump_json().encode())
 
-    def then(self, rename: Rename) -> "Names":
+    def then(self, rename: Rename) -> Names:
         return Names((*self.renames, rename))
 
     @property

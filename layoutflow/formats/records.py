@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Self, TypeVar
+from typing import Self
 
 from pydantic import ConfigDict, Field, ValidationError
 
@@ -251,7 +251,7 @@ class TableState(Stored):
     def fingerprint_at(self, version: int) -> str:
         return f"{self.description.table_id if self.description else ''}:{version}"
 
-    def after(self, record: Record) -> "TableState":
+    def after(self, record: Record) -> TableState:
         """The state that follows when `record` is committed."""
         version = self.version + 1
         description = record.description or self.description
@@ -309,10 +309,7 @@ class TableState(Stored):
         return expired | {key: tuple(sorted({*expired.get(key, ()), *new})) for key, new in record.expires.items()}
 
 
-StoredFile = TypeVar("StoredFile", bound=Stored)
-
-
-def parse_stored(model: type[StoredFile], content: bytes, path: str) -> StoredFile:
+def parse_stored[StoredFile: Stored](model: type[StoredFile], content: bytes, path: str) -> StoredFile:
     """Reads a file whose model has a `format_version`, and refuses one of any other version."""
     known = model.model_fields["format_version"].default
     try:
@@ -322,7 +319,7 @@ def parse_stored(model: type[StoredFile], content: bytes, path: str) -> StoredFi
     except ValidationError:
         try:
             found = int(json.loads(content)["format_version"])
-        except (ValueError, KeyError, TypeError):
+        except ValueError, KeyError, TypeError:
             found = known
     if found == known:
         remedy = "Delete it: it is rebuilt from the records." if model is TableState else "Restore it from a backup."

@@ -41,7 +41,7 @@ class Registration:
         """Stores which commit the metastore now knows."""
         table_storage_for(self.table.location).write(self._note_path, str(version).encode())
 
-    def of_former_names(self) -> list["Registration"]:
+    def of_former_names(self) -> list[Registration]:
         """Those of the names that the table has left, unless they were dealt with or hold another table by now."""
         tables = [] if self.version else map(self.table.sibling, Names.of(self.table).former_tables)
         return [replace(self, table=old) for old in tables if old != self.table and not first_data_file(old.location)]

@@ -3,15 +3,13 @@
 import random
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from layoutflow.errors import ConflictError, TransientError
 
 MAX_ATTEMPTS = 20
-Result = TypeVar("Result")
 
 
-def retry_on_conflict(
+def retry_on_conflict[Result](
     attempt: Callable[[], Result],
     retried: type[Exception] = ConflictError,
     on_retry: Callable[[Exception], None] = lambda conflict: None,

@@ -70,7 +70,7 @@ class Profile:
         positions = np.interp(np.linspace(0, weight[-1], max(file_count, 1) + 1), weight, self.rows)
         return sorted({0, self.rows[-1], *np.floor(positions + 0.5 + 1e-6).astype(int).tolist()})
 
-    def corrected(self, cuts: Sequence[int], actual_bytes: Sequence[int]) -> "Profile":
+    def corrected(self, cuts: Sequence[int], actual_bytes: Sequence[int]) -> Profile:
         """This profile, scaled so that it predicts the sizes that `cuts` really gave."""
         rows = np.union1d(self.rows, cuts)
         estimated = np.interp(rows, self.rows, self.bytes)

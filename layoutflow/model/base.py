@@ -60,7 +60,7 @@ def _duration(value: Any) -> Any:
 def _time_zone(name: str) -> str:
     try:
         ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         raise ValueError(f"{name!r} is not a time zone. Use a name like UTC or Europe/Berlin.") from None
     return name
 

@@ -104,11 +104,11 @@ class Period(ABC):
     def last_finished(self, now: datetime | None = None) -> date:
         return self.step(self.containing(now or datetime.now(UTC)), -1)
 
-    def holds(self, inner: "Period") -> bool:
+    def holds(self, inner: Period) -> bool:
         """Whether each of the `inner` periods lies within one of these."""
         return inner.name in self.made_of or inner == self or (inner.name == self.name and not inner.fields)
 
-    def read_in(self, timezone: str) -> "Period":
+    def read_in(self, timezone: str) -> Period:
         """These periods as a pipeline of that zone takes them. A date is the same date in every zone."""
         return replace(self, timezone=timezone) if self.column_type == "date" else self
 

@@ -44,7 +44,7 @@ def columns_in(expression: str) -> set[str] | None:
 
     try:
         return {column.parts[0].name.lower() for column in parse_one(expression, dialect="spark").find_all(exp.Column)}
-    except (ParseError, TokenError):
+    except ParseError, TokenError:
         return None
 
 
@@ -54,7 +54,7 @@ def split_select(query: str) -> tuple[dict[str, str], str]:
 
     try:
         tree = parse_one(query, dialect="spark")
-    except (ParseError, TokenError):
+    except ParseError, TokenError:
         return {}, query
     if not isinstance(tree, exp.Select) or tree.args.get("distinct"):
         return {}, query
@@ -72,7 +72,7 @@ def passed_through(query: str, columns: Collection[str]) -> dict[str, str]:
 
     try:
         tree = parse_one(query, dialect="spark")
-    except (ParseError, TokenError):
+    except ParseError, TokenError:
         return {}
     mixing = (
         exp.Join,
@@ -113,5 +113,5 @@ def differs_only_in_tables(before: str, after: str, renamed: Mapping[str, str]) 
             (old.lower(), new.lower()) for old, new in zip(words(before), words(after), strict=True) if old != new
         }
         return changed <= pairs and other_names(before) == other_names(after)
-    except (ParseError, TokenError, ValueError):
+    except ParseError, TokenError, ValueError:
         return False

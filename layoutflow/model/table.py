@@ -43,7 +43,7 @@ class SparkSettings(Settings):
     """Maven coordinates of further jars."""
     conf: Mapping[str, Text] = {}
 
-    def overridden_by(self, other: "SparkSettings") -> "SparkSettings":
+    def overridden_by(self, other: SparkSettings) -> SparkSettings:
         changed = {key: value for key, value in other if value not in (None, ())}
         return self.model_copy(update=changed | {"conf": {**self.conf, **other.conf}})
 

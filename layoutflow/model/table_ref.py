@@ -37,7 +37,7 @@ class TableRef(ABC):
         """The folder that holds its private folder and its rejects table, on the same store as its data files."""
 
     @abstractmethod
-    def sibling(self, name: str) -> "TableRef":
+    def sibling(self, name: str) -> TableRef:
         """The table of that name in the same warehouse."""
 
     @property
@@ -80,7 +80,7 @@ class PathRef(TableRef):
     def warehouse(self) -> str:
         return locations.parent(self.path)
 
-    def sibling(self, name: str) -> "PathRef":
+    def sibling(self, name: str) -> PathRef:
         return PathRef(f"{self.warehouse}/{name}")
 
 

@@ -32,7 +32,7 @@ def plan_as_of_newest(change: Change, opened: Mapping[str, Input]) -> Change:
     newest = period.containing(period.moment(start_of(held)))
     try:
         return _plan_as_of(replace(change, request=replace(change.request, periods=(newest,))), opened)
-    except (NothingToDo, MissingInputError):
+    except NothingToDo, MissingInputError:
         if change.rebuild or change.table.takes_batches:
             raise
         raise change.nothing(f"it holds {label(newest)}, and an older {period.name} never replaces a newer") from None

@@ -39,7 +39,7 @@ class FileInput:
     def byte_count(self) -> int:
         return sum(file.size for delivery in self.deliveries.values() for file in delivery.files)
 
-    def only(self, parts: Collection[str]) -> "FileInput":
+    def only(self, parts: Collection[str]) -> FileInput:
         return replace(self, deliveries={key: self.deliveries[key] for key in parts})
 
     def has_changed(self, pipeline: Pipeline) -> bool:
@@ -103,7 +103,7 @@ class TableInput:
         """Others may have changed a table that has a log, and a batch's count includes its expired rows."""
         return self.snapshot.is_read_by_file and self.state.expired.keys().isdisjoint(self.batches or ())
 
-    def only(self, parts: Collection[str]) -> "TableInput":
+    def only(self, parts: Collection[str]) -> TableInput:
         """Some of the batches or partitions that are read."""
         return replace(self, folders=set(parts)) if self.batches is None else replace(self, batches=set(parts))
 

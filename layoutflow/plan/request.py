@@ -55,5 +55,5 @@ class Request:
         return self.action is not None and self.action.kind == "adopt"
 
     @property
-    def following(self) -> "Request":
+    def following(self) -> Request:
         return Request(self.periods, dry_run=self.dry_run, action=Action(kind="follow"))

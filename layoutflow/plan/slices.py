@@ -32,7 +32,7 @@ class Slice(NamedTuple):
     """Why a source's deliveries cannot be read."""
 
     @classmethod
-    def of(cls, fingerprints: dict[str, str], delay: MissingInputError | None = None) -> "Slice":
+    def of(cls, fingerprints: dict[str, str], delay: MissingInputError | None = None) -> Slice:
         if len(fingerprints) > 1:
             return cls(list(fingerprints), hashlib.sha256(repr(fingerprints).encode()).hexdigest()[:24], delay)
         return cls(list(fingerprints), next(iter(fingerprints.values()), ABSENT), delay)

@@ -5,15 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import pyarrow as pa
 from pyarrow import fs
 
 from layoutflow.model.locations import is_hidden
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 class FileInfo(NamedTuple):
@@ -94,7 +91,7 @@ class Storage:
         """Returns two of these paths that a link makes one file, on a store that has links."""
         return None
 
-    def each(self, action: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
+    def each[Item, Result](self, action: Callable[[Item], Result], items: Sequence[Item]) -> Iterable[Result]:
         """Applies `action` to all items, in order, with requests overlapped where that pays."""
         if self.requests_in_flight == 1 or len(items) < 2:
             return [action(item) for item in items]
@@ -102,7 +99,9 @@ class Storage:
             # In slices, because a pending future takes far more memory than its item.
             return [result for at in range(0, len(items), 4096) for result in pool.map(action, items[at : at + 4096])]
 
-    def prefetch(self, action: Callable[[Item], Result], items: Sequence[Item], count: int) -> Iterator[Result]:
+    def prefetch[Item, Result](
+        self, action: Callable[[Item], Result], items: Sequence[Item], count: int
+    ) -> Iterator[Result]:
         """Like `each`, but yields the results and holds only `count` of them at a time."""
         if min(self.requests_in_flight, count, len(items)) < 2:
             yield from map(action, items)

@@ -21,7 +21,7 @@ def comet_package() -> str:
     if package := installed_release().comet:
         return package
     raise SetupError(
-        f"comet: true needs Spark {WITH_COMET.version}, since Comet has no build for Spark {installed_release().version}. "
+        f"comet: true needs Spark {WITH_COMET.version}, the last that Comet has a build for. "
         f'Take the setting out, or run pip install ".[comet]" in the clone and use Java {WITH_COMET.java[0]}.',
         code="bad_install",
     )

@@ -72,7 +72,7 @@ class DeliverySensor(BaseSensorOperator):
             self.log.info("%s has been delivered, or taken in before.", self.source)
         return not pending
 
-    def _awaited(self, dag_run: "DagRunProtocol", periods: tuple[date, ...]) -> Iterator[_Awaited]:
+    def _awaited(self, dag_run: DagRunProtocol, periods: tuple[date, ...]) -> Iterator[_Awaited]:
         # Storage libraries are imported here, not when the DAG is parsed.
         from layoutflow.plan.deliveries import deliveries_of, find_delivery, not_delivered
         from layoutflow.stores.registry import storage_for
@@ -107,7 +107,7 @@ class DeliverySensor(BaseSensorOperator):
             if one.is_unfinished or not all(table.has_taken(self.source, one.start) for table in tables)
         ]
 
-    def _due(self, dag_run: "DagRunProtocol", start: date) -> datetime:
+    def _due(self, dag_run: DagRunProtocol, start: date) -> datetime:
         end = self.pipeline.batch_period.interval(start).end
         # Files without a date, or of a period that is not over, are due because this run asks for them.
         if not self.pipeline.sources[self.source].is_dated or dag_run.run_after < end:

@@ -81,7 +81,7 @@ def _audited(period: Period, extra: Mapping[str, Any]) -> Iterator[date]:
         theirs = period_named(extra.get("period", Day.name), period.timezone)
         for start in extra.get("periods") or filter(None, [extra.get("day")]):
             yield from period.overlapping(theirs.interval(start_of(start)))
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise PipelineError(
             f'The Asset event with the extra {dict(extra)} names no period. Write it like {{"day": "{Day.example}"}}.',
             code="bad_argument",

@@ -57,7 +57,7 @@ class StepOperator(SubmissionOperator):
                 self.log.info("%s", report_line(report))
         return report.model_dump(mode="json") if report else None
 
-    def _submit(self, job: Job, plans: "Plans", connection: Connection | None, context: Context) -> RunReport | None:
+    def _submit(self, job: Job, plans: Plans, connection: Connection | None, context: Context) -> RunReport | None:
         from layoutflow.audit.receipts import Receipt, take_receipt
         from layoutflow.audit.refusal import audit_refusal
         from layoutflow.submit.events import JobMonitor
@@ -87,7 +87,7 @@ class StepOperator(SubmissionOperator):
                 context["ti"].xcom_push(RESULT_KEY, result.model_dump(mode="json"))
         raise error
 
-    def _log_progress(self, event: "Event") -> None:
+    def _log_progress(self, event: Event) -> None:
         if event.progress:
             self.log.info("%s", event.progress)
 

@@ -26,19 +26,19 @@ class Engine:
         self._replaced: dict[str, str | None] = {}
 
     @cached_property
-    def context(self) -> "SparkContext":
+    def context(self) -> SparkContext:
         from pyspark import SparkContext
 
         return SparkContext.getOrCreate()
 
     @cached_property
-    def _session(self) -> "SparkSession":
+    def _session(self) -> SparkSession:
         from pyspark.sql import SparkSession
 
         return SparkSession.getActiveSession() or SparkSession(self.context)
 
     @property
-    def spark(self) -> "SparkSession":
+    def spark(self) -> SparkSession:
         for key in self._settings.keys() - self._replaced.keys():
             # Static settings are in force already, from the submission, and cannot be set again.
             if (current := self._session.conf.get(key, None)) != self._settings[key]:

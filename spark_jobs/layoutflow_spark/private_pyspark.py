@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from inspect import signature
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -18,7 +19,9 @@ Spark documents no option for that.
 
 def arrow_schema(schema: StructType) -> pa.Schema:
     """Returns the Arrow types in which Spark hands over these columns. `toArrow` would run a query to tell."""
-    return to_arrow_schema(schema)
+    # Spark 4.1 has no such argument, and takes UTC.
+    zone: dict[str, Any] = {"timezone": "UTC"} if "timezone" in signature(to_arrow_schema).parameters else {}
+    return to_arrow_schema(schema, **zone)
 
 
 def _jvm(spark: SparkSession) -> Any:
@@ -135,4 +138,4 @@ def run_worker_daemon() -> None:
     """Runs Spark's own loop that forks Python workers. A `spark.python.daemon.module` has no public way to."""
     from pyspark.daemon import manager  # Its import loads the worker, which the driver does not need.
 
-    manager()  # type: ignore[no-untyped-call]
+    manager()

@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
@@ -15,27 +15,24 @@ if TYPE_CHECKING:
     from pyspark import SparkContext
     from pyspark.sql import DataFrame
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 
 @dataclass(frozen=True)
 class Workers:
     """Spark's executors, or this process if there is no context."""
 
-    context: "SparkContext | None" = None
+    context: SparkContext | None = None
     parallelism: int = 1
 
-    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    def map[Item, Result](self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if self.context is None or not items:
             return [function(item) for item in items]
         answers = self.context.parallelize(items, len(items)).map(as_task(function, self.context)).collect()
         return [result_of(answer) for answer in answers]
 
 
-def map_frame(
-    function: Callable[[Iterable[pa.RecordBatch]], Result], frame: "DataFrame"
-) -> tuple["DataFrame", list[Result]]:
+def map_frame[Result](
+    function: Callable[[Iterable[pa.RecordBatch]], Result], frame: DataFrame
+) -> tuple[DataFrame, list[Result]]:
     """Calls `function` with the rows of each of a query's tasks. Returns the frame that ran, and the results."""
     names = frame.columns
     answer = as_task(function, frame.sparkSession.sparkContext)
@@ -48,7 +45,9 @@ def map_frame(
     return results, [result_of(pickle.loads(row[0])) for row in results.collect()]
 
 
-def as_task(function: Callable[[Item], Result], context: "SparkContext") -> Callable[[Item], Result | LayoutflowError]:
+def as_task[Item, Result](
+    function: Callable[[Item], Result], context: SparkContext
+) -> Callable[[Item], Result | LayoutflowError]:
     """Wraps `function` for an executor. Pass what it returns to `result_of`.
 
     The driver's credentials travel inside the task, so they are in no argument list or Spark setting. An error of ours
@@ -72,7 +71,7 @@ def as_task(function: Callable[[Item], Result], context: "SparkContext") -> Call
     return task
 
 
-def result_of(answer: Result | LayoutflowError) -> Result:
+def result_of[Result](answer: Result | LayoutflowError) -> Result:
     if isinstance(answer, LayoutflowError):
         raise answer
     return answer

@@ -40,7 +40,7 @@ def test_every_fault_is_reported_at_once(project, monkeypatch):
         address = f"127.0.0.1:{closed.getsockname()[1]}"
         project.declare(f"spark: {{master: 'spark://{address}', metastore: {{uri: 'thrift://{address}'}}}}\n{TABLES}")
         status, failures = doctor(project.file, project.folder / "absent.yaml")
-    expected = ["Java 17 or 21", "one version", "at spark://", "warehouse", "No file matches", "at thrift://", "absent"]
+    expected = ["needs Java", "one version", "at spark://", "warehouse", "No file matches", "at thrift://", "absent"]
     assert status == 1
     assert [part in line for part, line in zip(expected, failures, strict=True)] == [True] * 7
 

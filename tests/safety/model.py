@@ -80,14 +80,14 @@ class Run(NamedTuple):
     day: date
     rows: list | None
     """Delivered just before: a first delivery, a correction or an empty one. None: a plain rerun."""
-    trouble: "Trouble | None" = None
+    trouble: Trouble | None = None
     rebuild: bool = False
 
 
 class Trouble(NamedTuple):
     step: int
     operation: int
-    what: "str | Run"
+    what: str | Run
     """A fault, or a rival that runs meanwhile."""
 
 

@@ -113,5 +113,5 @@ def _partition_name(log: DeltaLog, stored: dict[str, str | None]) -> str:
 
     try:
         return log.partition_name({name: text(name) for name in log.partition_by})
-    except (pa.ArrowException, OverflowError, ValueError):
+    except pa.ArrowException, OverflowError, ValueError:
         return ""

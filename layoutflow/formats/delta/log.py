@@ -89,7 +89,7 @@ class DeltaLog:
         }
 
     @classmethod
-    def at(cls, path: str) -> "DeltaLog | None":
+    def at(cls, path: str) -> DeltaLog | None:
         """The latest version; None if there is no table."""
         # A first commit that is under way, or was killed, leaves a log folder without a commit.
         names = storage_for(path).children(f"{path}/_delta_log")
@@ -99,7 +99,7 @@ class DeltaLog:
         """A pickled plan holds only the version, and so no credentials."""
         return DeltaLog, (self.path, self.version)
 
-    def _load(self, version: int | None) -> "DeltaTable":
+    def _load(self, version: int | None) -> DeltaTable:
         from deltalake import DeltaTable
 
         with self._reading(version):

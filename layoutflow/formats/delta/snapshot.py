@@ -41,7 +41,7 @@ class DeltaSnapshot(Snapshot):
     least_partition_bytes = GIB
 
     @classmethod
-    def open(cls, table: TableRef, may_write: bool) -> "DeltaSnapshot":
+    def open(cls, table: TableRef, may_write: bool) -> DeltaSnapshot:
         log, history = open_history(table.location, may_write)
         is_pending = not may_write and any(
             (record.side_add or record.side_remove) and is_staged(table.location, record) for record in history.applied

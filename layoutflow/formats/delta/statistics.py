@@ -81,6 +81,6 @@ def _bound(raw: Any, kind: pa.DataType, is_upper: bool = False) -> object:
         if pa.types.is_timestamp(kind) and kind.unit == "us":
             # The protocol cuts timestamps to milliseconds, and its readers allow for that.
             return (_EPOCH + timedelta(microseconds=raw)).isoformat(timespec="milliseconds") + ("Z" if kind.tz else "")
-    except (OverflowError, UnicodeDecodeError):
+    except OverflowError, UnicodeDecodeError:
         pass
     return None

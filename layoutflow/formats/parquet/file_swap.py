@@ -131,7 +131,7 @@ class FileSwap:
                 if name in file.schema_arrow.names:
                     try:
                         values = values.filter(pc.invert(pc.is_in(values, file.read([name]).column(0))))
-                    except (pa.ArrowNotImplementedError, pa.ArrowTypeError):
+                    except pa.ArrowNotImplementedError, pa.ArrowTypeError:
                         values = values[:0]  # Arrow cannot compare nested values; the other columns must tell.
             if len(values):
                 return False

@@ -28,7 +28,7 @@ class ParquetSnapshot(Snapshot):
     format_name, compacts_in_commit, is_read_by_file = "parquet", True, True
 
     @classmethod
-    def open(cls, table: TableRef, may_write: bool) -> "ParquetSnapshot":
+    def open(cls, table: TableRef, may_write: bool) -> ParquetSnapshot:
         journal = Journal(table.location)
         if may_write:
             return cls(table, journal.open(), is_pending=False)

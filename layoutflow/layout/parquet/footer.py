@@ -30,7 +30,7 @@ class FooterHead:
     content: bytes
 
     @classmethod
-    def of_schema(cls, schema: Node) -> "FooterHead":
+    def of_schema(cls, schema: Node) -> FooterHead:
         return cls(thrift.encode({_VERSION: (I32, 1), _SCHEMA: (LIST, (STRUCT, schema.elements()))})[:-1])
 
     @cached_property
@@ -38,11 +38,11 @@ class FooterHead:
         return Node.from_elements(thrift.Decoder(self.content).struct(_SCHEMA)[_SCHEMA][1][1])
 
     @cached_property
-    def plain(self) -> "FooterHead":
+    def plain(self) -> FooterHead:
         return FooterHead.of_schema(self.schema.plain())
 
     @cached_property
-    def for_reading(self) -> "FooterHead":
+    def for_reading(self) -> FooterHead:
         return FooterHead.of_schema(self.schema.for_reading())
 
     def empty_file(self) -> pa.BufferReader:

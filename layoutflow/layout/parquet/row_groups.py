@@ -25,7 +25,7 @@ def read_row_group(parquet: pq.ParquetFile, path: str, group: int, batch_rows: i
     def fails(column: str) -> bool:
         try:
             deque(parquet.iter_batches(batch_rows, [group], [column], use_threads=False), maxlen=0)
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             return True
         return False
 

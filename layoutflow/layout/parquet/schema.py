@@ -30,10 +30,10 @@ class Node:
     """A column, a group of columns, or the whole schema."""
 
     element: Struct
-    children: tuple["Node", ...] = ()
+    children: tuple[Node, ...] = ()
 
     @classmethod
-    def from_elements(cls, elements: Sequence[Struct]) -> "Node":
+    def from_elements(cls, elements: Sequence[Struct]) -> Node:
         remaining = iter(elements)
 
         def take() -> Node:
@@ -98,16 +98,16 @@ class Node:
         is_fixed = self.physical_type == "FIXED_LEN_BYTE_ARRAY" and self._get(_LENGTH) <= _WIDEST_DECIMAL_BYTES
         return is_fixed and self.annotation == "DECIMAL"
 
-    def leaves(self, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], "Node"]]:
+    def leaves(self, above: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Node]]:
         """The path and node of each column below this group."""
         for child in self.children:
             path = (*above, child.name)
             yield from child.leaves(path) if child.physical_type == "group" else [(path, child)]
 
-    def optional(self) -> "Node":
+    def optional(self) -> Node:
         return replace(self, element=self.element | {_REPETITION: (I32, OPTIONAL)})
 
-    def for_reading(self) -> "Node":
+    def for_reading(self) -> Node:
         """The same stored bytes with ENUM as text and INT96 as bytes, since pyarrow misreads both."""
         if self.physical_type == "INT96":
             return self.plain()
@@ -116,7 +116,7 @@ class Node:
             return Node(element | {_CONVERTED: (I32, _CONVERTED_TYPES.index("STRING"))})
         return replace(self, children=tuple(child.for_reading() for child in self.children))
 
-    def plain(self) -> "Node":
+    def plain(self) -> Node:
         """The same stored bytes, under types that pyarrow reads and writes without converting a value."""
         kept = [_TYPE, _LENGTH, _REPETITION, _NAME]
         if self.annotation in ("LIST", "MAP", "MAP_KEY_VALUE", "UINT", "NULL"):

@@ -160,7 +160,7 @@ class Encoding:
     """The path and encoding of each column that has the same one of PACKINGS in all files."""
 
     @classmethod
-    def of(cls, kinds: Kinds) -> "Encoding":
+    def of(cls, kinds: Kinds) -> Encoding:
         codec = Counter(kind.codec for kind in kinds if kind.codec).most_common(1) or [("SNAPPY", 0)]
         orders = {kind.order for kind in kinds if kind.codec}
         paths = {head: [path for path, _ in head.schema.leaves()] for head in {kind.head for kind in kinds}}
@@ -203,7 +203,7 @@ def _try_writing(head: FooterHead) -> None:
         try:
             pq.ParquetWriter(trial, open_plain(alone.empty_file()).schema_arrow).close()
             is_exact = stored(pa.BufferReader(trial.getvalue())) == stored(alone.plain.empty_file())
-        except (pa.ArrowException, OSError):
+        except pa.ArrowException, OSError:
             is_exact = False
         if not is_exact:
             raise CannotJoinError(f"{column.name!r} is {column.type_text} in a layout that pyarrow cannot write")

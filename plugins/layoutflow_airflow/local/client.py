@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote
 
 import httpx
@@ -10,12 +10,11 @@ import httpx
 from layoutflow.errors import SetupError
 from layoutflow.results import AuditResult
 
-Found = TypeVar("Found")
 Run = dict[str, Any]
 FINISHED = ("success", "failed")
 
 
-def wait_for(what: str, look: Callable[[], Found | None], seconds: float = 600) -> Found:
+def wait_for[Found](what: str, look: Callable[[], Found | None], seconds: float = 600) -> Found:
     deadline = time.monotonic() + seconds
     while not (found := look()):
         if time.monotonic() > deadline:

@@ -16,7 +16,7 @@ class Name(NamedTuple):
 class Call(NamedTuple):
     function: str
     """As Arrow names it."""
-    arguments: tuple["Term", ...]
+    arguments: tuple[Term, ...]
 
 
 Term = Name | Call | Constant
@@ -51,7 +51,7 @@ def parse_condition(text: str, columns: Iterable[str]) -> Term | None:
     try:
         term = parser.either()
         parser.expect(r"\Z")
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return term
 

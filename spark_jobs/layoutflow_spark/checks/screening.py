@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import reduce
-from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from layoutflow_spark.checks.plain_sql import COMPARISONS, Call, Name, Term
 
-Values: TypeAlias = pa.Array | pa.Scalar
+type Values = pa.Array | pa.Scalar
 _MOST_DIGITS = 38
 _INTEGER_DIGITS = {8: 3, 16: 5, 32: 10, 64: 20}
 

@@ -79,7 +79,7 @@ class Observed:
     rule_files: list[str] = field(default_factory=list)
 
     @classmethod
-    def of(cls, each: Iterable["Observed"]) -> "Observed":
+    def of(cls, each: Iterable[Observed]) -> Observed:
         whole = cls()
         for observed in each:
             whole.rows.update(observed.rows)
@@ -104,7 +104,7 @@ def shortened(text: str, length: int) -> str:
 def _value_text(scalar: pa.Scalar) -> str:
     try:
         value = scalar.as_py()
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         return "(out of range)"
     text = json.dumps(value, ensure_ascii=False) if isinstance(value, str | bool | None) else str(value)
     return shortened(text, LONGEST_VALUE)

@@ -9,6 +9,6 @@ if TYPE_CHECKING:
     from layoutflow_spark.formats.interface import SparkFormat
 
 
-def spark_format(snapshot: Snapshot) -> "SparkFormat":
+def spark_format(snapshot: Snapshot) -> SparkFormat:
     found: SparkFormat = import_module(f"{__package__}.{snapshot.format_name}").FORMAT
     return found

@@ -69,7 +69,7 @@ def time_zone_of(spark: SparkSession) -> str:
     """The session's time zone, or UTC where that is a bare offset."""
     try:
         return ZoneInfo(str(spark.conf.get("spark.sql.session.timeZone"))).key
-    except (KeyError, ValueError, OSError):
+    except KeyError, ValueError, OSError:
         return "UTC"
 
 

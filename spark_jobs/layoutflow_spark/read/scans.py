@@ -45,7 +45,7 @@ class ReadCounts:
     def skipped(self) -> Counter[str]:
         return sum((tally.skipped for tally in self.tallies.values()), Counter())
 
-    def add(self, other: "ReadCounts") -> None:
+    def add(self, other: ReadCounts) -> None:
         self.read.update(other.read)
         self.rejected.update(other.rejected)
         self.reject_files += other.reject_files
@@ -138,7 +138,7 @@ class SourceScans:
     scans: Sequence[SourceScan]
 
     @classmethod
-    def packed(cls, scans: Sequence[SourceScan], parallelism: int) -> list["SourceScans"]:
+    def packed(cls, scans: Sequence[SourceScan], parallelism: int) -> list[SourceScans]:
         """The scans keep their order. Those that fill a task already stay alone."""
         costs = [scan.task.byte_count + OPENING_COST_BYTES * len(scan.task.splits) for scan in scans]
         budget = min(max(sum(costs) / (4 * parallelism), MIN_TASK_BYTES / 2), MAX_TASK_BYTES / 2)
@@ -164,7 +164,7 @@ class TableScan:
     splits: Sequence[tuple[DataFile, int, int]] = ()
     """Each is a file, the number of the part of its row groups to read, and the count of parts."""
 
-    def over(self, files: Sequence[DataFile], parallelism: int) -> list["TableScan"]:
+    def over(self, files: Sequence[DataFile], parallelism: int) -> list[TableScan]:
         """Shares the files out among tasks, and returns a copy of this scan for each."""
         counts = [max(1, ceil(file.bytes / MAX_TASK_BYTES)) for file in files]
         splits = [(file, index, count) for file, count in zip(files, counts, strict=True) for index in range(count)]

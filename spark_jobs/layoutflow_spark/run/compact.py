@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import TypeVar
 
 from layoutflow.errors import ConflictError, TableError, cannot_compact
 from layoutflow.formats.fingerprints import fingerprints
@@ -32,8 +31,6 @@ from layoutflow_spark.write.spec import FileStyle, WriteSpec
 
 MOST_GROWTH = 20
 """How many times the files that the old bytes would fill a compaction may write."""
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 
 def compact(engine: Engine, plan: CompactionPlan) -> Outcome:
@@ -173,7 +170,7 @@ def _workers_for(engine: Engine, files: Sequence[DataFile]) -> Workers:
     return engine.workers(sum(file.bytes + OPENING_COST_BYTES // 4 for file in files))
 
 
-def _in_parts(
+def _in_parts[Item, Result](
     workers: Workers, function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item]
 ) -> list[Result]:
     """Shares the items evenly among the workers, and returns the results in their order."""

@@ -47,7 +47,7 @@ def _spark_error(error: Exception) -> LayoutflowError:
             return _java_error(list(_causes(error.java_exception)))
         if isinstance(error, PySparkException) and not isinstance(error, PythonException):
             return _by_sql_state(error.getSqlState(), str(error)) or _failed(str(error))
-    except (Py4JNetworkError, ConnectionError):
+    except Py4JNetworkError, ConnectionError:
         return _killed("Spark's JVM has died")
     if isinstance(error, Py4JNetworkError) or isinstance(error.__cause__, Py4JNetworkError):
         return _killed("Spark's JVM has died")

@@ -48,7 +48,7 @@ def main(job_file: str, master: str) -> int:
 def _submitted_plans(folder: Path) -> Plans:
     try:
         plans: Plans = pickle.loads((folder / PLANS_FILE).read_bytes())
-    except (LayoutflowError, OSError):
+    except LayoutflowError, OSError:
         return {}  # Loading a plan opens its tables. Planning again gives the error in its place, if it lasts.
     return plans
 

@@ -33,7 +33,7 @@ def staging_for(change: Change) -> Iterator[Staging]:
     try:
         with staging:
             yield staging
-    except (ConflictError, NothingToDo):
+    except ConflictError, NothingToDo:
         raise
     except Exception as error:
         # Files vanish under a reader when someone else commits; that is a conflict, whatever it looks like.

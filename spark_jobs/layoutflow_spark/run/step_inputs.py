@@ -88,7 +88,7 @@ class StepInputs:
         scans = [scan for found in self._source_scans(read).values() for scan in found]
         return SourceScans.packed(scans, self.workers(read).parallelism)
 
-    def frames(self, unit: Unit | None) -> dict[str, "DataFrame"]:
+    def frames(self, unit: Unit | None) -> dict[str, DataFrame]:
         """Each input's slice for one unit; for None, all that the change reads."""
         frames = {}
         for name, read in self.change.inputs.items():
@@ -137,7 +137,7 @@ class StepInputs:
     def _stamps(self, read: Input) -> bool:
         return self.change.stamps_batches and (read is self.change.main or read.name in self.change.slicing.spread)
 
-    def _frame(self, read: Input, parts: Sequence[str] | None) -> "DataFrame":
+    def _frame(self, read: Input, parts: Sequence[str] | None) -> DataFrame:
         from pyspark.sql import functions as F
 
         from layoutflow_spark.formats.tables import snapshot_frame, table_frame
@@ -219,7 +219,7 @@ class StepInputs:
                 )
         return self._plans[read.name]
 
-    def _source_frame(self, read: FileInput, keys: Sequence[str]) -> "DataFrame":
+    def _source_frame(self, read: FileInput, keys: Sequence[str]) -> DataFrame:
         from pyspark.sql import DataFrame
         from pyspark.sql import functions as F
 

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from typing import TypeVar
 
 import numpy as np
 
@@ -24,7 +23,6 @@ from layoutflow_spark.write.spec import WriteSpec
 
 FILE_COST_BYTES = 256 * KIB
 MAX_RECUTS = 6
-Result = TypeVar("Result")
 
 
 @dataclass
@@ -161,7 +159,7 @@ class LayoutWrite:
         self._recut |= {group.key} if group.cuts != tried else set()
         return group.cuts != tried
 
-    def _run(
+    def _run[Result](
         self, function: Callable[[WriteSpec, Sequence[PlannedFile], RowsOf], list[Result]], files: Sequence[PlannedFile]
     ) -> list[Result]:
         costs = [file.raw_bytes + FILE_COST_BYTES for file in files]

@@ -58,7 +58,7 @@ def require_few_partitions(count: int, spec: WriteSpec) -> None:
 def partition_value(column: pa.Array, row: int) -> object:
     try:
         return column[row].as_py()
-    except (OverflowError, ValueError):
+    except OverflowError, ValueError:
         raise DataError(
             "A partition date is outside the years 1 to 9999. Filter or correct it in clean.",
             code="bad_partition_value",

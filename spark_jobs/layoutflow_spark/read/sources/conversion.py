@@ -45,7 +45,7 @@ def convert(values: pa.Array, target: pa.DataType, options: ReadOptions) -> Conv
             return Converted(exact, {})
         # By way of text, so that one set of rules says what fits a type.
         return _parse(values.cast(pa.string()), target, replace(options, decimal_separator="."))
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         raise _mismatch(found, target) from None
 
 

@@ -78,7 +78,7 @@ def _exactly(text: str | None, scale: int, allowed: range) -> str | None:
     context = Context(prec=_MAX_DIGITS, traps=[Inexact, InvalidOperation])
     try:
         number = Decimal(text).quantize(Decimal(1).scaleb(-scale), context=context)
-    except (Inexact, InvalidOperation):
+    except Inexact, InvalidOperation:
         return None
     return format(number, "f") if int(number.scaleb(scale, context)) in allowed else None
 

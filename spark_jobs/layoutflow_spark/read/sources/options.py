@@ -34,7 +34,7 @@ class ReadOptions:
     pattern: str | None
 
     @classmethod
-    def of(cls, source: "Source", timezone: str) -> Self:
+    def of(cls, source: Source, timezone: str) -> Self:
         shared = {field.name: getattr(source, field.name) for field in fields(cls) if field.name != "timezone"}
         return cls(timezone=timezone, **shared)
 

@@ -52,9 +52,7 @@ class ReadPlan:
     """The row count, where Spark's own Parquet reader is sure to give the same rows."""
 
 
-def plan_read(
-    source: "Source", delivery: "Delivery", *, timezone: str, parallelism: int, run: MapOnExecutors
-) -> ReadPlan:
+def plan_read(source: Source, delivery: Delivery, *, timezone: str, parallelism: int, run: MapOnExecutors) -> ReadPlan:
     """Plans the reading of `delivery`. Where many files must be opened for that, `run` does it on the executors."""
     options = ReadOptions.of(source, timezone)
     task_bytes = splitting.task_bytes_for(delivery.files, parallelism)
@@ -84,7 +82,7 @@ def plan_read(
     )
 
 
-def _folder_values(file: FileInfo, delivery: "Delivery", source: "Source") -> dict[str, str | None]:
+def _folder_values(file: FileInfo, delivery: Delivery, source: Source) -> dict[str, str | None]:
     """The values of the `name=value` folders above a file.
 
     Only folders below the delivery's root add columns, but a declared column may come from any folder of the path.

@@ -24,7 +24,7 @@ class Tally:
     whole_row_counts: dict[int, str] = field(default_factory=dict)
     """The same, of the files in which every field is a column."""
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: Tally) -> None:
         self.skipped.update(other.skipped)
         self.required_keys |= other.required_keys
         self.found_keys |= other.found_keys

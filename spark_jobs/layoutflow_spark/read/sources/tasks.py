@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,6 @@ REJECT_SCHEMA = pa.schema([("file", pa.string()), ("raw", pa.string()), ("reason
 BATCH_BYTES = 4 * MIB
 MAX_OPENS_ON_DRIVER = 32
 
-Result = TypeVar("Result")
 MapOnExecutors = Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]
 
 
@@ -93,7 +92,7 @@ def errors_naming(path: str) -> Iterator[None]:
         ) from None
 
 
-def inspect_splits(
+def inspect_splits[Result](
     splits: Sequence[FileSplit], look: Callable[[FileSplit], Result], run: MapOnExecutors, is_slow: bool = False
 ) -> list[Result]:
     """Calls `look` on each split: on the driver if that is quick, else on the executors."""
@@ -101,7 +100,7 @@ def inspect_splits(
     return run(named, splits) if is_slow or len(splits) > MAX_OPENS_ON_DRIVER else [named(split) for split in splits]
 
 
-def _in_named_file(look: Callable[[FileSplit], Result], split: FileSplit) -> Result:
+def _in_named_file[Result](look: Callable[[FileSplit], Result], split: FileSplit) -> Result:
     with errors_naming(split.file.path):
         return look(split)
 

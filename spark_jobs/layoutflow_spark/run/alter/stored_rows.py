@@ -36,7 +36,7 @@ def add_stored_rows(
     exchange.add_scans(scan.over(files, workers.parallelism), workers)
 
 
-def stored_frame(engine: Engine, table: Snapshot, files: Collection[DataFile]) -> "DataFrame":
+def stored_frame(engine: Engine, table: Snapshot, files: Collection[DataFile]) -> DataFrame:
     """The rows of these files. In a format that Spark must read by its log, all rows of their partitions."""
     from layoutflow.plan.inputs import TableInput
     from layoutflow_spark.formats.tables import table_frame
@@ -50,7 +50,7 @@ def stored_frame(engine: Engine, table: Snapshot, files: Collection[DataFile]) -
     return table_frame(engine.spark, TableInput(table.ref.name, table, folders=folders))
 
 
-def add_mapped_frame(change: Change, frame: "DataFrame", mapping: ColumnMap, exchange: Exchange) -> None:
+def add_mapped_frame(change: Change, frame: DataFrame, mapping: ColumnMap, exchange: Exchange) -> None:
     from pyspark.sql import functions as F
 
     from layoutflow_spark.sql_text import column

@@ -57,7 +57,7 @@ def grouped(spec: WriteSpec, source: Iterable[Rows], totals: Totals) -> Iterator
     yield from flush()
 
 
-def _slots(batch: pa.RecordBatch, spec: WriteSpec) -> "np.ndarray | None":
+def _slots(batch: pa.RecordBatch, spec: WriteSpec) -> np.ndarray | None:
     if SLOT_COLUMN in batch.schema.names:
         return np.asarray(batch[SLOT_COLUMN])
     return bucket_ids([batch[name] for name in spec.bucket_by], spec.buckets) if spec.buckets else None

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -18,10 +18,9 @@ from layoutflow_spark.write.spec import WriteSpec
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-Result = TypeVar("Result")
 RowsOf = Callable[[Sequence[PlannedFile]], Iterable[Iterable[pa.RecordBatch]]]
 """Gives the rows of each of these files in turn, in the spec's order. Several threads of a task may call it at once."""
-FileTask = Callable[[Sequence[PlannedFile], RowsOf], Result]
+type FileTask[Result] = Callable[[Sequence[PlannedFile], RowsOf], Result]
 
 
 @dataclass
@@ -42,7 +41,7 @@ class Totals:
     observed: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, parts: Iterable["Totals"]) -> "Totals":
+    def of(cls, parts: Iterable[Totals]) -> Totals:
         whole = cls()
         for part in parts:
             whole.folders |= part.folders
@@ -83,7 +82,7 @@ class Exchange(ABC):
         """Takes rows that the driver holds."""
 
     @abstractmethod
-    def add_frame(self, frame: "DataFrame") -> "DataFrame":
+    def add_frame(self, frame: DataFrame) -> DataFrame:
         """Takes a query's rows on the executors. Returns the frame that ran, whose plan has the query's metrics."""
 
     @abstractmethod
@@ -95,5 +94,5 @@ class Exchange(ABC):
         """Brings some megabytes of a group to the driver without a job. Returns them sorted, with their raw bytes."""
 
     @abstractmethod
-    def map(self, function: FileTask[Result], tasks: Sequence[Sequence[PlannedFile]]) -> list[Result]:
+    def map[Result](self, function: FileTask[Result], tasks: Sequence[Sequence[PlannedFile]]) -> list[Result]:
         """Calls `function` for each task's files, where it can get their rows. Returns the results in that order."""

@@ -13,7 +13,7 @@ from layoutflow.layout.planner import Profile
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import Rows, Scan
 from layoutflow_spark.tasks import Workers
-from layoutflow_spark.write.exchange.interface import Exchange, FileTask, Result, Totals
+from layoutflow_spark.write.exchange.interface import Exchange, FileTask, Totals
 from layoutflow_spark.write.exchange.spill.blocks import Block, raw_bytes
 from layoutflow_spark.write.exchange.spill.key_ranges import sortable_segments
 from layoutflow_spark.write.exchange.spill.segments import Segment, SegmentReader, SegmentSlice, rows_of
@@ -39,7 +39,7 @@ class SpillExchange(Exchange):
     def add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
         self._add([spill_rows(self.spec, map(Rows, batches), Spill())])
 
-    def add_frame(self, frame: "DataFrame") -> "DataFrame":
+    def add_frame(self, frame: DataFrame) -> DataFrame:
         executed, spills = spill_frame(self.spec, frame)
         self._add(spills)
         return executed
@@ -57,7 +57,7 @@ class SpillExchange(Exchange):
         (rows,) = SegmentReader(self.spec).rows([SegmentSlice((block,), 0, block.rows)])
         return rows, block.raw_bytes
 
-    def map(self, function: FileTask[Result], tasks: Sequence[Sequence[PlannedFile]]) -> list[Result]:
+    def map[Result](self, function: FileTask[Result], tasks: Sequence[Sequence[PlannedFile]]) -> list[Result]:
         located = [{file: self._slices(file) for file in files} for files in tasks]
         return self.workers.map(partial(_run_task, function, self.spec), located)
 

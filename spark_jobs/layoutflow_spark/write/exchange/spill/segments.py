@@ -30,7 +30,7 @@ class SegmentReader:
         self._spec = spec
         self._load = lru_cache(maxsize=1)(self._read)
 
-    def _read(self, segment: Segment) -> tuple[pa.RecordBatch, "pa.Array | None"]:
+    def _read(self, segment: Segment) -> tuple[pa.RecordBatch, pa.Array | None]:
         batches = list(read_blocks(self._spec.staging, segment))
         rows = batches[0] if len(batches) == 1 else pa.concat_batches(batches)
         return rows, pa.array(sort_order(rows, self._spec)) if self._spec.row_order else None

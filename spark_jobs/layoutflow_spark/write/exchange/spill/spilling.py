@@ -51,6 +51,6 @@ def spill_rows(spec: WriteSpec, source: Iterable[Rows], spill: Spill) -> Spill:
     return spill
 
 
-def spill_frame(spec: WriteSpec, frame: "DataFrame") -> tuple["DataFrame", list[Spill]]:
+def spill_frame(spec: WriteSpec, frame: DataFrame) -> tuple[DataFrame, list[Spill]]:
     """Spills a query's rows on the executors. Returns the frame that ran, and each task's index."""
     return map_frame(lambda batches: spill_rows(spec, map(Rows, batches), Spill()), frame)

@@ -1,8 +1,8 @@
 # One image for Airflow and Spark, so that the driver and the executors have the same Java, Python and Spark.
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-trixie
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl openjdk-17-jre-headless procps \
+    && apt-get install --yes --no-install-recommends curl openjdk-25-jre-headless procps \
     && rm -rf /var/lib/apt/lists/*
 
 WORKDIR /opt/layoutflow

@@ -1,5 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
+JOBS ?= 2
+PYTEST := $(BIN)/pytest --numprocesses $(JOBS) --dist loadgroup
 
 .PHONY: install pin java delta demo up test test-fast test-platform lint bench soak
 
@@ -31,13 +33,13 @@ up: java
 	@$(BIN)/python scripts/up.py
 
 test: java delta
-	$(BIN)/pytest -m "not platform" $(ARGS)
+	$(PYTEST) -m "not platform" $(ARGS)
 
 test-platform: java delta
-	$(BIN)/pytest -m platform $(ARGS)
+	$(PYTEST) -m platform $(ARGS)
 
 test-fast: install
-	$(BIN)/pytest -m "not jvm and not servers and not platform" $(ARGS)
+	$(PYTEST) -m "not jvm and not servers and not platform" $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .

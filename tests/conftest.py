@@ -16,10 +16,21 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """The servers of tests/production are programs of their own, which `make test` must not need."""
     for item in items:
+        # Tests that share servers, or a file's fixtures, stay in one process.
+        shares_servers = item.path.parent.name in ("live", "production")
+        item.add_marker(
+            pytest.mark.xdist_group(item.path.parent.name + ("" if shares_servers else f".{item.path.stem}"))
+        )
+        # Those of tests/production are programs of their own, which `make test` must not need.
         if item.path.parent.name == "production" and item.get_closest_marker("servers"):
             item.add_marker("platform")
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Only a power cut could tell, and the tests make thousands of commits."""
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 
 @pytest.fixture(scope="session")

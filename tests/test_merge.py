@@ -66,7 +66,7 @@ def test_the_latest_row_wins_in_any_order_of_arrival(project):
     assert len(DeltaTable(project.warehouse / "orders").file_uris()) == 2
     assert {report.outcome for report in project.run("2026-01-01").values()} == {"unchanged"}
 
-    with pytest.raises(TableError, match="--rebuild"):
+    with pytest.raises(TableError, match="--relayout"):
         project.declare(orders("state")).run("2026-01-03")
     project.run("2026-01-03", rebuild=True)
     assert project.rows("orders", "id, region, state") == expected

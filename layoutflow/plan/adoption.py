@@ -10,10 +10,15 @@ from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.column_types import is_widening
 from layoutflow.model.format_features import PLAIN_FORMAT
+from layoutflow.model.locations import is_hidden
 from layoutflow.model.periods import Day, is_date_key, key_of, start_of
+from layoutflow.model.source import Source
 from layoutflow.plan.change import Change
+from layoutflow.plan.deliveries import Delivery
+from layoutflow.plan.inputs import FileInput
 from layoutflow.plan.relayout import ColumnMap, fills_for
 from layoutflow.plan.slices import ABSENT
+from layoutflow.stores.storage import FileInfo
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,18 @@ class Adoption:
     @property
     def through(self) -> str:
         return self.change.key_holding(self.change.periods[-1])
+
+    def reading(self, columns: Mapping[str, str]) -> Change:
+        """A change whose input is the other job's files, as a source with these columns."""
+        change, path = self.change, self.change.target.path
+        files = [
+            FileInfo(f"{path}/{file.path}", file.bytes, 0) for file in change.target.files if not is_hidden(file.path)
+        ]
+        source = Source.model_construct(
+            path=path, format=PLAIN_FORMAT, columns=columns, optional_columns=tuple(columns)
+        )
+        read = FileInput(change.table.main_input, source, {self.through: Delivery(path, path, files, True)})
+        return replace(change, table=change.table.model_copy(update={"max_rejected": 0}), inputs={read.name: read})
 
     def column_map(self, found: Mapping[str, str], produced: Mapping[str, str]) -> ColumnMap:
         """`found` has the table's columns, with no type for those that only folder names hold."""

@@ -14,5 +14,5 @@ def test_without_java_the_demo_says_how_to_get_it(tmp_path, monkeypatch):
     command = [sys.executable, tmp_path / "scripts" / "demo.py"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert done.returncode == 1
-    assert "install openjdk" in done.stdout.splitlines()[-1]
+    assert "Install Java" in done.stdout.splitlines()[-1]
     assert "Traceback" not in done.stdout

@@ -4,6 +4,7 @@ import shutil
 from datetime import date, timedelta
 
 import duckdb
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 from typer.testing import CliRunner
@@ -114,6 +115,18 @@ def test_an_adoption_that_would_double_or_lose_something_changes_nothing(project
     with pytest.raises(TableError, match=said):
         declare(project, **options).act("adopt", "events", through)
     assert contents(project.warehouse) == before
+
+
+def test_files_whose_types_and_columns_have_drifted_are_adopted(project):
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: bigint, at: timestamp, code: string}}}
+        tables: {events: {input: raw, mode: append, layout: {partition_by: [code]}}}
+    """)
+    project.deliver("warehouse/events/code=007/a.parquet", {"id": pa.array([1], "int32")})
+    at = pa.array([10**18], pa.timestamp("ns", "UTC"))
+    project.deliver("warehouse/events/code=08/b.parquet", {"ID": [2**40], "at": at})
+    project.act("adopt", "events", MONDAY)
+    assert project.rows("events", 'id, epoch("at"), code') == [(1, None, "007"), (2**40, 10**9, "08")]
 
 
 @pytest.mark.platform

@@ -79,9 +79,11 @@ def test_a_batch_of_several_deliveries_never_loses_one_that_has_expired(project)
     project.run("2026-01-05")
     (project.folder / "in/2026-01-05.csv").unlink()
     deliver_days(project, [7, 12])
-    with pytest.raises(TableError, match="raw has lost some files, kept some and gained others"):
-        project.run("2026-01-05")
-    assert project.run("2026-01-12")["t"].waiting == ("2026-01-05 (the files of raw are gone)",)
+    for week in ("2026-01-05", "2026-01-12"):
+        with pytest.raises(TableError, match="raw has lost some files, kept some and gained others"):
+            project.run(week)
+    (project.folder / "in/2026-01-07.csv").unlink()
+    project.run("2026-01-12")
     with pytest.raises(TableError, match="A rebuild would lose them"):
         project.run("2026-01-12", rebuild=True)
     assert project.rows("t", "id") == [(5,), (6,), (12,)]

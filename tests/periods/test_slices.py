@@ -94,7 +94,7 @@ def test_a_union_takes_each_side_once_also_in_a_rebuild(project):
         assert project.rows("t", "id, _batch::text") == [(1, MONDAY), (2, MONDAY), (3, TUESDAY), (4, TUESDAY)]
         assert (rows.read, rows.written, rows.inputs) == (4, 4, {"sales": 2, "web": 2})
     (project.folder / f"web/{MONDAY}/0.csv").unlink()
-    with pytest.raises(TableError, match=f"web no longer holds: {MONDAY}"):
+    with pytest.raises(TableError, match=f"web no longer holds in full: {MONDAY}"):
         project.run(TUESDAY, "t", rebuild=True)
 
 

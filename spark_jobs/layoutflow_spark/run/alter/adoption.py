@@ -1,58 +1,55 @@
 """Rewrites another job's table in its folder, with the declared layout and a batch for its rows."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import cast
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from layoutflow.errors import DataError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.expressions import constant
 from layoutflow.model.periods import start_of
 from layoutflow.plan.adoption import Adoption
+from layoutflow.plan.inputs import FileInput
+from layoutflow.plan.relayout import ColumnMap
 from layoutflow.plan.replacement import plan_replacement
 from layoutflow.results import Outcome, RowCounts
-from layoutflow.stores.registry import for_spark
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.formats.registry import spark_format
-from layoutflow_spark.private_pyspark import GLOB_OPTION
-from layoutflow_spark.read.parquet_frame import require_readable_names
 from layoutflow_spark.run.alter.produced_columns import produced_columns
 from layoutflow_spark.run.alter.stored_rows import add_mapped_frame
 from layoutflow_spark.run.publish import change_record, check_before_publishing, commit_files, staging_for
+from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.sql_text import column, resolve_columns
 from layoutflow_spark.transforms.chain import columns_of
 from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import change_spec, require_fitting_layout
 from layoutflow_spark.write.layout_write import LayoutWrite
 
-# As text, so that 007 in a folder's name becomes a number only if it is declared as one.
-_PARTITIONS_AS_TEXT = {"spark.sql.sources.partitionColumnTypeInference.enabled": "false"}
-
 
 def adopt(engine: Engine, plan: Adoption) -> tuple[str, Outcome]:
     change, target = replace(plan.change, inputs={}), plan.change.target
     if not (produced := produced_columns(engine, plan.change)):
         raise plan.refusal("the columns of its source are not known yet. Declare them")
-    with engine.sql_settings(_PARTITIONS_AS_TEXT):
-        frame = _foreign_rows(engine, plan)
-    untyped = {name for file in target.files for name in partition_values(file.folder) if target.is_read_by_file}
-    mapping = plan.column_map(columns_of(frame) | dict.fromkeys(untyped, ""), produced)
     require_fitting_layout(change, produced, rebuild=True)
-    frame = frame.withColumn(BATCH_COLUMN, F.expr(constant(start_of(plan.through))))
-    _require_one_row_for_each_key(plan, frame)
     summary = f"adopt through {change.label(plan.through)}"
     plan.require_no_later_date({file.folder for file in target.files})
-    if change.request.dry_run:
-        return f"{summary}: {frame.count():,} rows", Outcome()
     with staging_for(change) as staging:
+        frame, mapping = _foreign_rows(engine, plan, produced, staging.path)
+        frame = frame.withColumn(BATCH_COLUMN, F.expr(constant(start_of(plan.through))))
+        _require_one_row_for_each_key(plan, frame)
+        if change.request.dry_run:
+            return f"{summary}: {frame.count():,} rows", Outcome()
         exchange = exchange_for(engine, change_spec(change, produced, staging.path))
         add_mapped_frame(change, frame, mapping, exchange)
         count, write = exchange.totals.row_count, LayoutWrite(engine, exchange)
         plan.require_no_later_date(exchange.totals.folders)
         if target.is_read_by_file and count != (stored := sum(file.rows for file in target.files)):
-            raise plan.refusal(f"its files have {stored:,} rows, and Spark reads {count:,}. Audit it")
+            raise plan.refusal(f"its files have {stored:,} rows, and {count:,} were read. Audit it")
         staged, replacement = write.write(), plan_replacement(change, exchange.totals.folders, produced)
         check_before_publishing(change, produced, staged, replacement)
         record = change_record(change, staging, produced, {plan.through: count}, ())
@@ -65,14 +62,26 @@ def adopt(engine: Engine, plan: Adoption) -> tuple[str, Outcome]:
     return summary, Outcome(version=state.version, rows=RowCounts(read=count, kept=count, written=count), write=written)
 
 
-def _foreign_rows(engine: Engine, plan: Adoption) -> DataFrame:
+def _foreign_rows(
+    engine: Engine, plan: Adoption, produced: Mapping[str, str], staging: str
+) -> tuple[DataFrame, ColumnMap]:
+    """Plain files are read as a source's are, since any tool may have written them."""
     target = plan.change.target
     if not target.is_read_by_file:
-        return spark_format(target).read_snapshot(engine.spark, target)
-    paths = [f"{target.path}/{file.path}" for file in target.files if not locations.is_hidden(file.path)]
-    require_readable_names(engine.spark, paths)
-    reader = engine.spark.read.options(mergeSchema="true", basePath=for_spark(target.path)).option(GLOB_OPTION, "false")
-    return reader.parquet(*map(for_spark, paths))
+        frame = spark_format(target).read_snapshot(engine.spark, target)
+        return frame, plan.column_map(columns_of(frame), produced)
+    as_found = plan.reading({})
+    in_folders = {name for file in target.files for name in partition_values(file.folder)}
+    found = StepInputs(engine, as_found, staging).columns(cast(FileInput, as_found.main))
+    mapping = plan.column_map(found | dict.fromkeys(in_folders, ""), produced)
+    inputs = StepInputs(engine, plan.reading({name: produced[name] for name in mapping.renames.values()}), staging)
+    try:
+        (frame,) = inputs.frames(None).values()
+    except DataError as error:
+        if error.code != "too_many_rejected":
+            raise
+        raise plan.refusal(f"not every value fits its column, as in {str(error).partition('\n')[2].strip()}") from None
+    return frame, mapping
 
 
 def _require_one_row_for_each_key(plan: Adoption, frame: DataFrame) -> None:

@@ -82,5 +82,7 @@ def _profile(segments: Sequence[Segment]) -> Profile:
     return Profile([0, *accumulate(rows)], [0, *accumulate(map(raw_bytes, segments))])
 
 
-def _run_task(function: FileTask[Result], spec: WriteSpec, slices: Mapping[PlannedFile, list[SegmentSlice]]) -> Result:
+def _run_task[Result](
+    function: FileTask[Result], spec: WriteSpec, slices: Mapping[PlannedFile, list[SegmentSlice]]
+) -> Result:
     return function(list(slices), partial(rows_of, spec, slices))

@@ -52,6 +52,7 @@ def test_reruns_late_rows_a_crash_and_a_new_column(project, spark, monkeypatch):
     assert read_table(spark, project.warehouse / "events").where("v > 9 AND _batch = '2026-01-02'").count() == 1
 
 
+@pytest.mark.platform
 def test_planned_sizes_then_other_partition_columns(project):
     random = np.random.default_rng(0)
     project.deliver("in.parquet", {"p": [0] * 50_000, "q": [0, 1] * 25_000, "v": random.integers(0, 1 << 62, 50_000)})

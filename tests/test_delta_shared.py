@@ -259,6 +259,7 @@ def test_sparks_restore_is_followed_downstream_and_undoing_a_delete_loses_no_day
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_a_stream_and_the_change_feed_see_each_row_once(project, spark):
     table = Shared(project, "append", spark=spark)
     table.sql("ALTER TABLE TABLE_ SET TBLPROPERTIES ('delta.enableChangeDataFeed' = true)")

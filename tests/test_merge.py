@@ -85,6 +85,7 @@ def regional(region, where=True):
     """
 
 
+@pytest.mark.platform
 def test_merges_into_different_scopes_do_not_conflict(project, spark, monkeypatch):
     for day in (1, 2):
         project.deliver(f"2026-01-0{day}.csv", [(1, "NA", day, "a"), (2, "NO", day, "b")], HEADER)
@@ -184,6 +185,7 @@ def test_a_tie_that_no_order_decides_stops_the_merge_unless_the_rows_are_equal(p
     assert project.rows("orders", "id, state") == [(1, "new")]
 
 
+@pytest.mark.platform
 def test_a_null_latest_by_is_rejected_and_a_deleted_key_stays_deleted_within_a_day(project):
     project.declare(orders().replace("{date}.csv", "in.csv"))
     for rows in (

@@ -29,6 +29,7 @@ def declare(project, **layouts):
     return project.declare(f"sources: {{raw: {{path: in, format: parquet}}}}\ntables:{tables}")
 
 
+@pytest.mark.platform
 def test_a_new_process_joins_without_exchange_or_sort(project):
     project.deliver("in/1.parquet", {"k": [f"key {n}" for n in range(500)]})
     declare(project, a="{bucket_by: k, buckets: 8}", b="{bucket_by: k, buckets: 8}").run()

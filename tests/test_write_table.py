@@ -179,6 +179,7 @@ def test_the_rows_of_a_job_that_appended_are_taken_over_with_their_batches(proje
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_another_jobs_delta_table_is_taken_over_only_whole_and_as_delta(project, spark, rows):
     path, settings = project.warehouse / "t", {"layout": BY_P, "format": "delta"}
     write_deltalake(path, pa.table({"id": pa.array([7], pa.int32()), "p": ["z"]}))

@@ -176,7 +176,10 @@ def retract(
         job = action_job(pipeline, "retract", table, _periods(pipeline, day, None, None), dry_run=dry_run)
         run_and_show(job)
         for step in (step for step in job.steps if pipeline.tables[step].merge):
-            console.print(f"{step} is a merge, which keeps what the batch changed. Rebuild it with --table {step}.")
+            console.print(
+                f"{step} is a merge, which keeps what the batch changed. Rebuild it with --table {step} if its input "
+                "has all its batches. Otherwise deliver corrections, or use layoutflow delete."
+            )
 
 
 @app.command()

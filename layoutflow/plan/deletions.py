@@ -111,22 +111,29 @@ def out_of_reach(pipeline: Pipeline, origin: str, where: str) -> Iterator[str]:
             yield f"the rejected rows of {step}, which are raw text: {snapshot.ref.rejects_folder}"
         for name in table.reads:
             if step != origin and conditions.keys() & set(writers_of(name, pipeline.tables)):
-                yield from _kept_by(step, table, name, _opened(pipeline, name), condition)
+                yield from _kept_by(pipeline, step, name, condition)
     yield "tables of other pipelines that read these, until their next run"
     yield f"the condition itself, which {pipeline.table_ref(origin).private_folder} keeps so that reruns honour it"
 
 
-def _kept_by(step: str, table: Table, name: str, read: Snapshot, condition: str | None) -> Iterator[str]:
+def _kept_by(pipeline: Pipeline, step: str, name: str, condition: str | None) -> Iterator[str]:
+    """What a step keeps of the rows that its input `name` has lost."""
+    table = pipeline.tables[step]
     is_main = name == table.main_input
-    if is_main and condition:
+    if (is_main and condition) or table.write_mode == "replace":
         return
     if table.merge:
         yield f"{step}, a merge whose columns do not tell the rows of {name}: delete there too"
     elif table.takes_batches and not (is_main or table.input.get(name) == "batch"):
         yield f"{step}, whose batches keep what they took from {name}: delete there too"
-    elif read.state.expired and table.write_mode != "replace":
+    elif _opened(pipeline, name).state.expired:
         unit = "batches" if table.takes_batches else "days"
         yield f"what {step} has made of the {unit} that {name} has expired in whole or in part: delete there too"
+    elif not (is_main or table.takes_batches) and (
+        _opened(pipeline, table.main_input).state.expired
+        or any(writer.forwards for writer in _opened(pipeline, step).state.writers.values())
+    ):
+        yield f"what {step} took from {name} for expired days, or before a --forward: delete there too"
 
 
 def _opened(pipeline: Pipeline, name: str) -> Snapshot:

@@ -146,6 +146,10 @@ class TableStorage(Storage):
     def delete(self, path: str) -> None:
         raise NotImplementedError
 
+    def delete_unchanged(self, file: FileInfo) -> None:
+        """On a store with ETags, deletes the file unless it has been written again since it was listed."""
+        raise NotImplementedError
+
     def delete_folder(self, folder: str) -> None:
         raise NotImplementedError
 

@@ -117,6 +117,16 @@ def test_an_adoption_that_would_double_or_lose_something_changes_nothing(project
     assert contents(project.warehouse) == before
 
 
+@pytest.mark.parametrize(("ids", "said"), [([1, 1], "several rows"), ([1, None], "null key"), ([-1], "delete_when")])
+def test_rows_that_no_merge_would_keep_are_not_adopted(project, ids, said):
+    project.declare("""
+        sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: bigint}}}
+        tables: {users: {input: raw, mode: merge, format: delta, merge: {keys: id, delete_when: id < 0}}}
+    """).deliver("warehouse/users/a.parquet", {"id": ids})
+    with pytest.raises(TableError, match=said):
+        project.act("adopt", "users", MONDAY)
+
+
 def test_files_whose_types_and_columns_have_drifted_are_adopted(project):
     project.declare("""
         sources: {raw: {path: "in/{date}.csv", format: csv, columns: {id: bigint, at: timestamp, code: string}}}

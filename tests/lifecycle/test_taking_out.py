@@ -128,6 +128,25 @@ def test_a_delete_reaches_expired_days_and_joins_nothing_anew(project):
     assert "what totals has made of the days that events has expired" in said and "picked" not in said
 
 
+@pytest.mark.jvm
+def test_partitions_from_before_a_forward_change_are_named_as_out_of_reach(project):
+    pipeline = """
+        sources:
+          raw: {path: "in/{date}.csv", format: csv, columns: {id: int, day: date}}
+          listed: {path: people.csv, format: csv, columns: {id: int, name: string}}
+        tables:
+          events: {input: raw, mode: append, layout: {partition_by: [day]}}
+          people: {input: listed}
+          named: {input: events, mode: replace_partitions, layout: {partition_by: [day]},
+            join: {table: people, keys: id, how: %s}}
+    """
+    project.deliver("people.csv", [(1, "a")], "id,name")
+    take_in(project.declare(pipeline % "inner"), MONDAY, [(1, MONDAY)], "id,day")
+    assert "named" not in "".join(out_of_reach(project.pipeline, "people", "id = 1"))
+    project.declare(pipeline % "left").run(TUESDAY, forward=True)
+    assert "what named took from people" in "".join(out_of_reach(project.pipeline, "people", "id = 1"))
+
+
 def test_a_query_hands_a_column_on_only_where_other_rows_have_no_bearing():
     assert passed_through("SELECT e.id AS who, count(*) FROM events e GROUP BY 1", {"id"}) == {"id": "who"}
     assert passed_through("SELECT *, 1 AS one FROM events WHERE x > 0", {"id"}) == {"id": "id"}

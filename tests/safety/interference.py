@@ -15,6 +15,7 @@ WRITES = (
     "move",
     "move_folder",
     "delete",
+    "delete_unchanged",
     "delete_folder",
     "drop_empty_folders",
     "sync",

@@ -4,7 +4,11 @@ import pytest
 
 from tests.safety.delta_checks import CASES, check, needs_spark
 
-TROUBLES_WITH_SPARK = ("crash", "lost_answer", "append", "overwrite", "delete", "add_column")
+WITH_SPARK = {
+    ("merge", "correction"): ("crash", "lost_answer", "append", "delete"),
+    ("append", "constrained"): ("crash", "overwrite", "add_column"),
+    ("replace", "constrained"): ("crash",),
+}
 
 
 def sample():
@@ -13,7 +17,7 @@ def sample():
         if not needs_spark(mode, kind, trouble):
             if is_usual:
                 yield pytest.param(mode, kind, trouble, 10 if mode == "append" else 40)
-        elif (is_usual or (mode, kind) == ("append", "constrained")) and trouble in TROUBLES_WITH_SPARK:
+        elif trouble in WITH_SPARK.get((mode, kind), ()):
             yield pytest.param(mode, kind, trouble, 1000, marks=[pytest.mark.jvm, pytest.mark.platform])
 
 

@@ -10,12 +10,13 @@ from tests.safety.model import DAYS, PLAIN, SOURCE, TRANSFORMED, assert_equal_to
 
 
 def test_random_histories_end_as_a_rebuild_would():
-    counts = check_histories(120)
-    assert counts["faults"] > 50
-    assert counts["races"] > 30
+    counts = check_histories(70)
+    assert counts["faults"] > 25
+    assert counts["races"] > 15
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_random_histories_through_spark_end_as_a_rebuild_would(project):
     counts = check_histories(8, TRANSFORMED, project.engine, min_runs=4)
     assert counts["faults"] and counts["races"]

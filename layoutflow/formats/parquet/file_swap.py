@@ -154,8 +154,8 @@ class FileSwap:
         """The owner may have rewritten the file since it was listed, so it is moved aside and looked at again."""
         if listed.etag:
             # An object store's move is a copy and a delete, which would leave the same gap.
-            if self._is_still_replaced(name) and (now := self._storage.info(listed.path)) and now.etag == listed.etag:
-                self._storage.delete(listed.path)
+            if self._is_still_replaced(name):
+                self._storage.delete_unchanged(listed)
             return
         aside = f"{self._aside}/{name}"
         if self._storage.move(listed.path, aside) and (moved := self._storage.info(aside)):

@@ -176,6 +176,15 @@ class S3Storage(TableStorage):
         with self._client(path) as client:
             client.delete_object(**self._object(path))
 
+    def delete_unchanged(self, file: FileInfo) -> None:
+        # For a server that ignores or refuses the condition, only this look protects the file.
+        if (now := self.info(file.path)) and now.etag == file.etag:
+            with self._client(file.path, "NotImplemented", *_TAKEN, *_MISSING) as client:
+                client.delete_object(**self._object(file.path), IfMatch=file.etag)
+                return
+            if (now := self.info(file.path)) and now.etag == file.etag:
+                self.delete(file.path)
+
     def delete_folder(self, folder: str) -> None:
         self.each(self.delete, [file.path for file in self.walk(folder)])
         # The parts that a killed task has uploaded are in no listing, and are billed until they are aborted.

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from typing import cast
 
 from pyspark.sql import DataFrame
@@ -11,7 +13,7 @@ from layoutflow.errors import DataError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
-from layoutflow.model.expressions import constant
+from layoutflow.model.expressions import bound, constant
 from layoutflow.model.periods import start_of
 from layoutflow.plan.adoption import Adoption
 from layoutflow.plan.inputs import FileInput
@@ -41,7 +43,7 @@ def adopt(engine: Engine, plan: Adoption) -> tuple[str, Outcome]:
     with staging_for(change) as staging:
         frame, mapping = _foreign_rows(engine, plan, produced, staging.path)
         frame = frame.withColumn(BATCH_COLUMN, F.expr(constant(start_of(plan.through))))
-        _require_one_row_for_each_key(plan, frame)
+        _require_merged_rows(plan, frame)
         if change.request.dry_run:
             return f"{summary}: {frame.count():,} rows", Outcome()
         exchange = exchange_for(engine, change_spec(change, produced, staging.path))
@@ -72,7 +74,13 @@ def _foreign_rows(
         return frame, plan.column_map(columns_of(frame), produced)
     as_found = plan.reading({})
     in_folders = {name for file in target.files for name in partition_values(file.folder)}
-    found = StepInputs(engine, as_found, staging).columns(cast(FileInput, as_found.main))
+    try:
+        found = StepInputs(engine, as_found, staging).columns(cast(FileInput, as_found.main))
+    except DataError as error:
+        if error.code != "type_mismatch":
+            raise
+        # Its advice is for a source. Here no declared type may decide what stored values mean.
+        raise plan.refusal(f"{str(error).rpartition('. ')[0]}. Rewrite the odd files first") from None
     mapping = plan.column_map(found | dict.fromkeys(in_folders, ""), produced)
     inputs = StepInputs(engine, plan.reading({name: produced[name] for name in mapping.renames.values()}), staging)
     try:
@@ -84,9 +92,13 @@ def _foreign_rows(
     return frame, mapping
 
 
-def _require_one_row_for_each_key(plan: Adoption, frame: DataFrame) -> None:
+def _require_merged_rows(plan: Adoption, frame: DataFrame) -> None:
     if not (merge := plan.change.table.merge):
         return
     keys = list(map(column, resolve_columns(frame, merge.keys, "merge.keys")))
     for (key,) in frame.groupBy(*keys).count().where("count > 1").select(F.to_json(F.struct(*keys))).take(1):
         raise plan.refusal(f"it has several rows for the key {key:.200}. Keep one of each")
+    deleted = F.expr(bound(merge.delete_when or "false", plan.change.bindings(start_of(plan.through))))
+    unfit = reduce(or_, [deleted, *(key.isNull() for key in keys)])
+    for (key,) in frame.where(unfit).select(F.to_json(F.struct(*keys), {"ignoreNullFields": "false"})).take(1):
+        raise plan.refusal(f"the row {key:.200} has a null key, or meets delete_when. Delete such rows first")

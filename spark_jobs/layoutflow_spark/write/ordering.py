@@ -12,6 +12,8 @@ from layoutflow_spark.write.spec import WriteSpec
 
 def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.uint64]:
     """Returns the row positions in sorted order. It is stable, so tasks that share a range cut it alike."""
+    if (packed := _packed_order(rows, spec)) is not None:
+        return packed
     columns = {}
     keys: list[tuple[str, str, str]] = []
     for name in spec.row_order:
@@ -25,6 +27,26 @@ def sort_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.u
             columns[keys[-1][0]] = part
     order: NDArray[np.uint64] = pc.sort_indices(pa.table(columns), sort_keys=keys).to_numpy()
     return order
+
+
+def _packed_order(rows: pa.RecordBatch | pa.Table, spec: WriteSpec) -> NDArray[np.uint64] | None:
+    """Where the keys and the row's position fit in 64 bits, numpy sorts those several times as fast as Arrow would."""
+    position_bits = used = len(rows).bit_length()
+    packed = np.arange(len(rows), dtype=np.uint64)
+    for name in reversed(spec.row_order):
+        column = rows[name]
+        is_whole = pa.types.is_signed_integer(column.type) or pa.types.is_timestamp(column.type)
+        if not (is_whole and len(rows)) or column.null_count or name in spec.style.descending:
+            return None
+        values = np.asarray(column).astype(np.int64, copy=False)
+        least = int(values.min())
+        bits = (int(values.max()) - least).bit_length()
+        if used + bits > 63:
+            return None
+        packed |= (values - least).view(np.uint64) << np.uint64(used)
+        used += bits
+    packed.sort()
+    return packed & np.uint64((1 << position_bits) - 1)
 
 
 def _sort_keys(column: pa.Array | pa.ChunkedArray, is_int96: bool) -> list[pa.Array]:

@@ -90,7 +90,7 @@ def plan_adoption(change: Change) -> Adoption:
             f"under mode: {table.write_mode} its rows are computed from its input. Move the folder away and run the "
             "pipeline, or make it an append or merge table"
         )
-    if target.format_name not in (table.format, PLAIN_FORMAT):
+    if target.exists and target.format_name != table.format:
         raise plan.refusal(f"it is a {target.format_name} table. Say format: {target.format_name}")
     if not change.inputs:
         raise plan.refusal(

@@ -10,7 +10,7 @@ from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot, first_data_file
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.expressions import clock_in, code_of, constant, parameters_in, renamed
-from layoutflow.model.format_features import PLAIN_FORMAT
+from layoutflow.model.format_features import formats_with
 from layoutflow.model.periods import start_of
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.rules import writers_of
@@ -105,7 +105,7 @@ def out_of_reach(pipeline: Pipeline, origin: str, where: str) -> Iterator[str]:
         table, snapshot = pipeline.tables[step], _opened(pipeline, step)
         if not snapshot.exists:
             continue
-        if snapshot.format_name != PLAIN_FORMAT:
+        if snapshot.format_name in formats_with("vacuum"):
             yield f"earlier versions of {step}, until a vacuum removes their files"
         if first_data_file(snapshot.ref.rejects_folder):
             yield f"the rejected rows of {step}, which are raw text: {snapshot.ref.rejects_folder}"

@@ -7,7 +7,7 @@ from functools import partial
 from layoutflow.errors import LayoutflowError, MissingInputError, PipelineError
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
-from layoutflow.model.format_features import PLAIN_FORMAT
+from layoutflow.model.format_features import PLAIN_FORMAT, formats_with
 from layoutflow.model.periods import start_of
 from layoutflow.model.pipeline import Compaction, Pipeline
 from layoutflow.model.rules import source_shape
@@ -78,8 +78,8 @@ def _due_alteration(change: Change) -> Alteration | None:
     if not (target.exists and target.state.description):
         return None
     must_convert = target.format_name != change.table.format
-    # Buckets need plain Parquet, so a relayout is made in that format where the table has it before or after.
-    if must_convert and (request.rebuild or change.table.format == PLAIN_FORMAT):
+    # A relayout may bring or drop buckets, so it is made in the format that has them, be that the old or the new.
+    if must_convert and (request.rebuild or change.table.format in formats_with("buckets")):
         return Conversion(change)
     is_asked_for = (request.relayout or request.forward) and (change.is_redefined or not request.is_relaid)
     if is_asked_for and (relayout := plan_relayout(_with_shapes(change))):

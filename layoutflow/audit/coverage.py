@@ -6,9 +6,10 @@ from contextlib import suppress
 from datetime import date
 
 from layoutflow.errors import LayoutflowError
-from layoutflow.formats.records import Batch, Description, TableState, Writer
+from layoutflow.formats.records import Batch, Description, Writer
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model.periods import Day, Month, Period, Week, is_date_key, label, period_named, start_of
 from layoutflow.model.pipeline import Pipeline

@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.conversion_records import Conversion, ConversionRecord, Conversions
 from layoutflow.formats.names import require_in_place
-from layoutflow.formats.records import Description, TableState
+from layoutflow.formats.records import Description
 from layoutflow.formats.registry import CONVERTERS, open_in_folder
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.model import locations
 from layoutflow.model.format_features import FORMAT_FEATURES
 from layoutflow.stores.registry import table_storage_for

@@ -5,7 +5,8 @@ import uuid
 from typing import NamedTuple
 
 from layoutflow.errors import ConflictError
-from layoutflow.formats.records import TableState, parse_stored
+from layoutflow.formats.parsing import parse_stored
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.table_ref import TableRef
 from layoutflow.results import Stored
 from layoutflow.stores.registry import storage_for

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from layoutflow.formats.conversion_records import Conversion
-from layoutflow.formats.records import TableState
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.table_ref import TableRef
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from layoutflow.errors import TableError, TransientError
-from layoutflow.formats.records import parse_stored
+from layoutflow.formats.parsing import parse_stored
 from layoutflow.model.table_ref import TableRef
 from layoutflow.results import Stored
 from layoutflow.stores.registry import storage_for, table_storage_for

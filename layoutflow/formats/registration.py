@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 from layoutflow.errors import PipelineError
 from layoutflow.formats.names import Names
-from layoutflow.formats.records import StoredLayout, TableState
+from layoutflow.formats.records import StoredLayout
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.snapshot import first_data_file
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.pipeline import Pipeline
 from layoutflow.model.table import Table
 from layoutflow.model.table_ref import TableRef

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from layoutflow.formats.listing import Listing, PartitionFilter
-from layoutflow.formats.records import TableState, Writer
+from layoutflow.formats.records import Writer
 from layoutflow.formats.staging import Staging
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef

@@ -12,7 +12,8 @@ from typing import Self
 from layoutflow.errors import ConflictError
 from layoutflow.formats.conversion_records import require_unconverted
 from layoutflow.formats.names import move_of, require_in_place
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
+from layoutflow.formats.table_state import TableState
 from layoutflow.model import locations
 from layoutflow.model.table_ref import TableRef
 from layoutflow.stores.registry import table_storage_for

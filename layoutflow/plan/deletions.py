@@ -1,8 +1,9 @@
 """Plans a delete by a condition, and follows it into the tables downstream by the columns that they pass on."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import cache, partial
 
 from layoutflow.errors import PipelineError
 from layoutflow.formats.records import Deletion
@@ -95,14 +96,14 @@ def conditions_downstream(pipeline: Pipeline, origin: str, where: str) -> dict[s
 
 def out_of_reach(pipeline: Pipeline, origin: str, where: str) -> Iterator[str]:
     """Where the deleted rows, or values of them, may still be."""
-    conditions = conditions_downstream(pipeline, origin, where)
+    conditions, opened = conditions_downstream(pipeline, origin, where), cache(partial(_opened, pipeline))
     for name in pipeline.tables[origin].reads:
         if name in pipeline.sources:
             yield f"the source {name}, at {pipeline.path_of(name)}"
         else:
             yield f"{name}, which {origin} is made from: delete there too"
     for step, condition in conditions.items():
-        table, snapshot = pipeline.tables[step], _opened(pipeline, step)
+        table, snapshot = pipeline.tables[step], opened(step)
         if not snapshot.exists:
             continue
         if snapshot.format_name in formats_with("vacuum"):
@@ -111,14 +112,15 @@ def out_of_reach(pipeline: Pipeline, origin: str, where: str) -> Iterator[str]:
             yield f"the rejected rows of {step}, which are raw text: {snapshot.ref.rejects_folder}"
         for name in table.reads:
             if step != origin and conditions.keys() & set(writers_of(name, pipeline.tables)):
-                yield from _kept_by(pipeline, step, name, condition)
+                yield from _kept_by(table, step, name, condition, opened)
     yield "tables of other pipelines that read these, until their next run"
     yield f"the condition itself, which {pipeline.table_ref(origin).private_folder} keeps so that reruns honour it"
 
 
-def _kept_by(pipeline: Pipeline, step: str, name: str, condition: str | None) -> Iterator[str]:
+def _kept_by(
+    table: Table, step: str, name: str, condition: str | None, opened: Callable[[str], Snapshot]
+) -> Iterator[str]:
     """What a step keeps of the rows that its input `name` has lost."""
-    table = pipeline.tables[step]
     is_main = name == table.main_input
     if (is_main and condition) or table.write_mode == "replace":
         return
@@ -126,12 +128,11 @@ def _kept_by(pipeline: Pipeline, step: str, name: str, condition: str | None) ->
         yield f"{step}, a merge whose columns do not tell the rows of {name}: delete there too"
     elif table.takes_batches and not (is_main or table.input.get(name) == "batch"):
         yield f"{step}, whose batches keep what they took from {name}: delete there too"
-    elif _opened(pipeline, name).state.expired:
+    elif opened(name).state.expired:
         unit = "batches" if table.takes_batches else "days"
         yield f"what {step} has made of the {unit} that {name} has expired in whole or in part: delete there too"
     elif not (is_main or table.takes_batches) and (
-        _opened(pipeline, table.main_input).state.expired
-        or any(writer.forwards for writer in _opened(pipeline, step).state.writers.values())
+        opened(table.main_input).state.expired or any(writer.forwards for writer in opened(step).state.writers.values())
     ):
         yield f"what {step} took from {name} for expired days, or before a --forward: delete there too"
 

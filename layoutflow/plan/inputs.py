@@ -8,9 +8,10 @@ from functools import cached_property
 
 from layoutflow.errors import MissingInputError
 from layoutflow.formats.names import move_of, require_in_place
-from layoutflow.formats.records import WHOLE_INPUT, Description, StoredPeriod, TableState
+from layoutflow.formats.records import WHOLE_INPUT, Description, StoredPeriod
 from layoutflow.formats.registry import FORMATS, open_table
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import DataFile
 from layoutflow.model.periods import Day, period_named, start_of
 from layoutflow.model.pipeline import Pipeline

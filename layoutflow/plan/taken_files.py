@@ -6,7 +6,8 @@ from collections.abc import Collection, Mapping
 from enum import Enum
 
 from layoutflow.errors import TableError
-from layoutflow.formats.records import WHOLE_INPUT, parse_stored
+from layoutflow.formats.parsing import parse_stored
+from layoutflow.formats.records import WHOLE_INPUT
 from layoutflow.plan.change import Change
 from layoutflow.plan.deliveries import Delivery, fingerprint_of, stamp_of
 from layoutflow.plan.inputs import FileInput

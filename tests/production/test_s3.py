@@ -15,8 +15,8 @@ from layoutflow.errors import SetupError, TransientError
 from layoutflow.formats import staging
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.staging import JournalStaging
-from layoutflow.formats.records import TableState
 from layoutflow.formats.staging import staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.stores.registry import storage_for
 from tests.production.environment import temporary_environment
 from tests.safety import compaction_checks, conversion_checks, rename_checks

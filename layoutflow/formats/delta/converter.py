@@ -18,8 +18,9 @@ from layoutflow.formats.delta.schema_changes import require_valid_names
 from layoutflow.formats.delta.snapshot import DeltaSnapshot
 from layoutflow.formats.delta.staging import Stamp, write_commit
 from layoutflow.formats.delta.statistics import delta_statistics
-from layoutflow.formats.records import Description, Record, TableState
+from layoutflow.formats.records import Description, Record
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.row_groups import open_in_microseconds

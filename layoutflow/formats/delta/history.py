@@ -10,7 +10,8 @@ from layoutflow.formats.delta import version_1
 from layoutflow.formats.delta.commits import Commit, commits_since, file_key, last_version_without, read_commit
 from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.delta.records import DeltaRecord, is_staged, read_records
-from layoutflow.formats.records import Batch, Record, TableState
+from layoutflow.formats.records import Batch, Record
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.table_ref import PathRef
 
 

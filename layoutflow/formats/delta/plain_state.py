@@ -9,7 +9,8 @@ from layoutflow.errors import TableError
 from layoutflow.formats.delta.fields import has_comment
 from layoutflow.formats.delta.leftovers import delta_files
 from layoutflow.formats.delta.log import DeltaFile, DeltaLog
-from layoutflow.formats.records import Description, TableState
+from layoutflow.formats.records import Description
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import BATCH_COLUMN, DataFile
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.layout.parquet.row_groups import open_in_microseconds

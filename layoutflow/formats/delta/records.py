@@ -1,7 +1,9 @@
 """What we remember of a Delta table. Each commit of ours names a record, which counts only once the log has it."""
 
-from layoutflow.formats.records import Record, TableState, parse_stored
+from layoutflow.formats.parsing import parse_stored
+from layoutflow.formats.records import Record
 from layoutflow.formats.staging import staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.model import locations
 from layoutflow.model.table_ref import PathRef
 from layoutflow.results import Stored

@@ -12,9 +12,10 @@ from layoutflow.formats.delta.commits import TAG_PREFIX, Commit, commits_since, 
 from layoutflow.formats.delta.history import History, read_history
 from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.delta.records import DeltaRecord, claim_path, finish, is_staged, record_path
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.retry import retry_on_conflict
 from layoutflow.formats.staging import Staging, staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import to_schema

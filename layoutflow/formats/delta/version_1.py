@@ -7,7 +7,9 @@ from layoutflow.formats.delta.commits import FileKey, last_version_without
 from layoutflow.formats.delta.log import DeltaLog
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.formats.parquet.snapshot import ParquetSnapshot
-from layoutflow.formats.records import Record, TableState, Writer, parse_stored
+from layoutflow.formats.parsing import parse_stored
+from layoutflow.formats.records import Record, Writer
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for, table_storage_for
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.converter import Converter
 from layoutflow.formats.parquet.journal import Journal
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.snapshot import Snapshot
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.table_ref import TableRef
 
 

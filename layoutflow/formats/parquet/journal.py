@@ -8,8 +8,10 @@ from functools import partial
 from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.conversion_records import conversion_since
 from layoutflow.formats.parquet.file_swap import FileSwap
-from layoutflow.formats.records import Record, TableState, parse_stored
+from layoutflow.formats.parsing import parse_stored
+from layoutflow.formats.records import Record
 from layoutflow.formats.staging import staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.model import locations
 from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for, table_storage_for

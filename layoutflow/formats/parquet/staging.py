@@ -5,8 +5,9 @@ from collections.abc import Mapping
 from layoutflow.errors import ConflictError
 from layoutflow.formats.parquet.file_swap import accepted_partitions
 from layoutflow.formats.parquet.journal import Journal
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.staging import Staging, staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.model import locations
 
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.formats.staging import Staging
+from layoutflow.formats.table_state import TableState
 from layoutflow.model.layout import Layout
 from layoutflow.plan.change import Change
 from layoutflow.plan.inputs import TableInput

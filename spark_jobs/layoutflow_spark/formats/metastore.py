@@ -8,8 +8,8 @@ from functools import cache
 from pyspark.sql import SparkSession
 
 from layoutflow.errors import TableError, TransientError
-from layoutflow.formats.records import TableState
 from layoutflow.formats.registration import Registration
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.hive_paths import partition_values
 from layoutflow.model import locations
 from layoutflow.model.column_types import quote_name

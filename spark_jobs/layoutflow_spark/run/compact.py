@@ -8,9 +8,10 @@ from math import inf
 
 from layoutflow.errors import ConflictError, TableError, cannot_compact
 from layoutflow.formats.fingerprints import fingerprints
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.registry import open_table
 from layoutflow.formats.staging import Staging, staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.parquet.survey import read_kinds
 from layoutflow.plan.compaction import CompactionPlan

@@ -9,8 +9,9 @@ from layoutflow.audit.inspection import expectation_for
 from layoutflow.audit.rules import check, graded
 from layoutflow.errors import AuditError, ConflictError
 from layoutflow.formats.listing import Listing
-from layoutflow.formats.records import Batch, Record, TableState, Writer
+from layoutflow.formats.records import Batch, Record, Writer
 from layoutflow.formats.staging import Staging
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import DataFile, by_folder
 from layoutflow.layout.planner import FileTarget
 from layoutflow.plan.change import Change, NothingToDo

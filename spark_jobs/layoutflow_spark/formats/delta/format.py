@@ -9,9 +9,10 @@ from layoutflow.errors import ConflictError
 from layoutflow.formats.delta.schema_changes import schema_changes
 from layoutflow.formats.delta.snapshot import DeltaSnapshot
 from layoutflow.formats.delta.staging import DeltaStaging, Stamp
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.snapshot import Snapshot
 from layoutflow.formats.staging import Staging
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.hive_paths import partition_values, value_text
 from layoutflow.layout.parquet.survey import Encoding, read_kinds
 from layoutflow.layout.planner import SMALL

@@ -10,8 +10,9 @@ from layoutflow.errors import ConflictError, TableError
 from layoutflow.formats.delta.schema_changes import SchemaChanges, schema_changes
 from layoutflow.formats.delta.snapshot import DeltaSnapshot
 from layoutflow.formats.delta.staging import DeltaStaging, Stamp
-from layoutflow.formats.records import Record, TableState
+from layoutflow.formats.records import Record
 from layoutflow.formats.staging import staged_path
+from layoutflow.formats.table_state import TableState
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.column_types import quote_name
 from layoutflow.plan.change import Change

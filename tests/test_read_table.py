@@ -42,6 +42,7 @@ def test_a_new_process_joins_without_exchange_or_sort(project):
     assert "Exchange" not in output and "Sort [" not in output
 
 
+@pytest.mark.platform
 def test_200_buckets_from_200_tasks_are_200_files(project):
     project.deliver("in/1.parquet", {"k": range(20_000)})
     project.declare("""

@@ -56,6 +56,7 @@ def test_their_column_its_values_and_their_comments_are_kept(project, spark, mod
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 @every_mode
 def test_their_constraint_is_enforced(project, spark, mode):
     table = Shared(project, mode, spark=spark)
@@ -88,6 +89,7 @@ def test_not_null_is_enforced_and_a_generated_column_is_computed(project, spark,
 
 
 @pytest.mark.jvm
+@pytest.mark.platform
 def test_tables_downstream_follow_a_column_that_is_dropped_and_added_again(project, spark):
     table = Shared(project, "append", DOWNSTREAM + "      by_batch: {input: t, mode: append}", spark)
     table.sql("ALTER TABLE TABLE_ SET TBLPROPERTIES ('delta.columnMapping.mode' = 'name')")

@@ -69,6 +69,7 @@ def test_planned_sizes_then_other_partition_columns(project):
     assert "VACUUM END" in operations(project, "t")
 
 
+@pytest.mark.platform
 @pytest.mark.parametrize("key", ["zorder_by", "cluster_by"])
 def test_both_columns_can_skip_files(project, key):
     random = np.random.default_rng(0)

@@ -40,7 +40,7 @@ def changed_partitions(project, run):
     return sorted({file.parent.name.partition("=")[2] for file in set(project.files("t")) ^ before})
 
 
-@pytest.mark.parametrize("seed", [7, 14, 16, 20])
+@pytest.mark.parametrize("seed", [7, 14, *(pytest.param(seed, marks=pytest.mark.platform) for seed in (16, 20))])
 def test_a_generated_pipeline_ends_as_one_computation(project, seed):
     assert check_pipeline(project.engine, seed)["equal"]
 

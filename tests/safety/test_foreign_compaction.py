@@ -67,7 +67,8 @@ def test_a_kill_at_any_operation_and_a_change_before_the_recovery(project, meanw
 
 @pytest.mark.parametrize("rival", [*OWNERS, "compaction"])
 def test_a_rival_at_any_operation(project, rival):
-    assert check_races(project, project.warehouse, rival) > 50
+    every = 1 if rival == "overwrite_with_the_same_names" else 3  # The soak strikes every operation with each.
+    assert check_races(project, project.warehouse, rival, every) > 50 / every
 
 
 @pytest.mark.parametrize("rival", OWNERS)

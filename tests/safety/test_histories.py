@@ -43,6 +43,7 @@ def backfill(folder, pipeline, days, barrier):
     return sum(line.startswith("conflict") for line in notes)
 
 
+@pytest.mark.platform
 def test_parallel_processes_backfill_the_same_tables(project):
     project.declare(SOURCE % 0 + PLAIN.tables)
     days = [str(DAYS[0].replace(day=number)) for number in range(1, 13)]

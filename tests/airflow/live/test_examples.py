@@ -9,7 +9,7 @@ from deltalake import DeltaTable
 
 from scripts.examples import PROJECT
 
-pytestmark = [pytest.mark.servers, pytest.mark.jvm]
+pytestmark = [pytest.mark.servers, pytest.mark.jvm, pytest.mark.platform]
 
 
 def day_processed(client, run, task_id):
@@ -99,7 +99,6 @@ def test_stray_files_turn_the_audit_red_and_stop_the_tasks_after_it(client, clai
     assert client.call("GET", "assets/events?source_dag_id=claims&source_task_id=claims.audit")["total_entries"] == 1
 
 
-@pytest.mark.platform
 def test_orders(client, succeed, state, assert_same):
     client.unpause("orders")
     run = succeed(client.first_run("orders"))
@@ -114,7 +113,6 @@ def test_orders(client, succeed, state, assert_same):
     )
 
 
-@pytest.mark.platform
 def test_clicks_are_compacted_only_when_needed(client, succeed, sql, assert_same):
     clicks = "from '$state/data/clicks/*/*.parquet'"
     sql(f"create table before as {clicks}")
@@ -134,7 +132,6 @@ def public_folder(public_data, name):
     return public_data / name
 
 
-@pytest.mark.platform
 def test_synthea_claims_join_their_patients(client, succeed, public_data, sql, assert_same):
     folder = public_folder(public_data, "synthea")
     succeed(client.trigger("synthea"))
@@ -148,7 +145,6 @@ def test_synthea_claims_join_their_patients(client, succeed, public_data, sql, a
     )
 
 
-@pytest.mark.platform
 def test_oracle_costs_become_one_file_a_month(client, succeed, public_data, assert_same):
     folder = public_folder(public_data, "oracle-sh")
     result = client.audit_result(succeed(client.trigger("costs")), "costs.audit")

@@ -12,7 +12,7 @@ import pytest
 from benchmarks.shapes import SHAPES
 from layoutflow.errors import AuditError, DataError, PipelineError
 from layoutflow.sizes import KIB
-from layoutflow_spark.write.exchange.spill import key_ranges
+from layoutflow_spark.write.exchange import key_ranges
 
 TARGET = 128 * KIB
 

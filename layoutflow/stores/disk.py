@@ -19,7 +19,7 @@ from layoutflow.stores.store import Store
 
 class LocalStorage(TableStorage):
     requests_in_flight = 1
-    names_follow_locale = True
+    is_disk = names_follow_locale = True
 
     def __init__(self) -> None:
         super().__init__(fs.LocalFileSystem(), "")

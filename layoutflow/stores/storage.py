@@ -24,6 +24,7 @@ class Storage:
     """A store that can be read. Subclasses that have an exclusive create can hold tables too."""
 
     requests_in_flight = 32
+    is_disk = False
     names_follow_locale = False
     """Whether a JVM decodes the file names of this store by its locale."""
 

@@ -1,7 +1,7 @@
 """The Spark session, started only when a step needs it."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -22,7 +22,10 @@ class Engine:
     def __init__(self, master: str, progress: Callable[[str], None] = lambda message: None) -> None:
         self.is_local = master == "local" or master.startswith("local[")
         self.progress = progress
+        self.held = ExitStack()
+        """What one attempt at a step has to free when it ends."""
         self._settings: Mapping[str, str] = {}
+        self._in_force: dict[str, str] = {}
         self._replaced: dict[str, str | None] = {}
 
     @cached_property
@@ -39,11 +42,12 @@ class Engine:
 
     @property
     def spark(self) -> SparkSession:
-        for key in self._settings.keys() - self._replaced.keys():
+        for key, value in self._settings.items() - self._in_force.items():
             # Static settings are in force already, from the submission, and cannot be set again.
-            if (current := self._session.conf.get(key, None)) != self._settings[key]:
-                self._session.conf.set(key, self._settings[key])
-                self._replaced[key] = current
+            if (current := self._session.conf.get(key, None)) != value:
+                self._session.conf.set(key, value)
+                self._replaced.setdefault(key, current)
+            self._in_force[key] = value
         return self._session
 
     @contextmanager
@@ -58,6 +62,7 @@ class Engine:
                 original = self._replaced.pop(key)
                 self._session.conf.unset(key) if original is None else self._session.conf.set(key, original)
             self._settings = outer
+            self._in_force = {key: value for key, value in self._in_force.items() if key not in settings}
 
     def is_small(self, byte_count: int) -> bool:
         return self.is_local and byte_count <= IN_PROCESS_BYTES

@@ -98,6 +98,8 @@ def _walk(node: Any) -> Iterator[PlanNode]:
     yield PlanNode(name, node)
     if name == "AdaptiveSparkPlanExec":
         yield from _walk(node.executedPlan())
+    elif name == "InMemoryTableScanExec":
+        yield from _walk(node.relation().cachedPlan())
     elif name.endswith("QueryStageExec"):
         yield from _walk(node.plan())
     else:

@@ -13,7 +13,7 @@ from layoutflow.errors import TableError
 from layoutflow.formats.parquet.journal import Journal
 from layoutflow.submit.job import Job
 from layoutflow_spark.write.checksum import checksum
-from layoutflow_spark.write.exchange.spill import segments
+from layoutflow_spark.write.exchange import segments
 from tests.awkward_values import AWKWARD
 from tests.safety.kills import kill_when
 

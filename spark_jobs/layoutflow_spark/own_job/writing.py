@@ -82,7 +82,7 @@ def _write(engine: Engine, pipeline: Pipeline, start: date, frame: DataFrame) ->
     """One attempt. It computes the frame once, and all its checks and files are of those rows."""
     started, produced = time.monotonic(), columns_of(frame)
     change = plan_call(pipeline, start, produced)
-    with staging_for(change) as staging:
+    with staging_for(change) as staging, engine.held:
         columns = table_columns(change, produced)
         exchange = exchange_for(engine, with_checks(change_spec(change, columns, staging.path), change, columns))
         exchange.add_frame(distributed(frame, change.table.layout))

@@ -97,10 +97,8 @@ def _transformed_rows(inputs: StepInputs, staging: str) -> NewRows:
             )
         frame = frame.where(~was_deleted(change, frame)) if change.deletions else frame
         frame = distributed(frame, table.layout)
-        if is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS:
-            exchange.add_batches(frame.toArrow().to_batches())
-        else:
-            frame = exchange.add_frame(frame)
+        is_few = is_small and not table.can_add_rows and inputs.read_counts.read.total() <= COLLECTED_ROWS
+        frame = exchange.add_frame(frame, is_few)
         if number > 0:
             inputs.engine.progress(f"computed {exchange.totals.row_count:,} rows")
     query = executed_plan(frame)

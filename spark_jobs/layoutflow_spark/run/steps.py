@@ -68,10 +68,13 @@ def run_step(
         done.append((change.summary, _maintained(engine, change, _write(engine, change, plans_only=False))))
         return change.labelled_waiting
 
+    def before_retry(conflict: Exception) -> None:
+        engine.held.close()
+        engine.progress(f"conflict: {conflict} Planning again.")
+
     try:
-        waiting = retry_on_conflict(
-            attempt, on_retry=lambda conflict: engine.progress(f"conflict: {conflict} Planning again.")
-        )
+        with engine.held:
+            waiting = retry_on_conflict(attempt, on_retry=before_retry)
     except NothingToDo as nothing:
         if not done:
             return nothing.report(job.token, step, request.periods)

@@ -91,6 +91,7 @@ class LayoutWrite:
                 break
             planned = [file for group in groups for file in group.files()]
             self._require_few_files(len(planned))
+        self._exchange.close()
         return [done for files in staged.values() for done in files]
 
     def forecast(self) -> list[DataFile]:
@@ -133,7 +134,7 @@ class LayoutWrite:
         if samples:
             sizes = self._run(measure_samples, samples)
         elif self._groups:
-            # A few rows tell enough for the report, and are not worth a job.
+            # A few rows tell enough for the report.
             largest = max(self._groups, key=lambda group: group.raw[-1])
             rows, raw_bytes = self._exchange.few_rows(largest.key)
             sample = _Group(largest.key, Profile([0, len(rows)], [0, raw_bytes])).sample(target.bytes)

@@ -1,7 +1,5 @@
 """Sorts as Spark does (nulls first, NaN last), and cuts large groups into key ranges that fit in memory."""
 
-from collections.abc import Sequence
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -59,8 +57,7 @@ def _sort_keys(column: pa.Array | pa.ChunkedArray, is_int96: bool) -> list[pa.Ar
     return [pc.is_nan(column), column] if pa.types.is_floating(column.type) else [column]
 
 
-def range_boundaries(samples: Sequence[pa.RecordBatch], range_count: int, spec: WriteSpec) -> pa.RecordBatch:
-    keys = pa.concat_batches(samples)
+def range_boundaries(keys: pa.RecordBatch, range_count: int, spec: WriteSpec) -> pa.RecordBatch:
     return keys.take(sort_order(keys, spec)[np.arange(1, range_count) * len(keys) // range_count])
 
 

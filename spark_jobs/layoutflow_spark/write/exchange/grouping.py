@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +14,9 @@ from layoutflow.sizes import MIB
 from layoutflow_spark.read.scans import Rows, conform
 from layoutflow_spark.write.bucketed import bucket_ids
 from layoutflow_spark.write.checksum import checksum
+from layoutflow_spark.write.exchange.blocks import Packed, packed
 from layoutflow_spark.write.exchange.interface import Totals
+from layoutflow_spark.write.exchange.key_ranges import KeySamples
 from layoutflow_spark.write.partitioned import require_few_partitions, split_partitions
 from layoutflow_spark.write.planned_file import GroupKey
 from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT, SLOT_COLUMN, WriteSpec
@@ -21,9 +24,30 @@ from layoutflow_spark.write.spec import KEPT_WEIGHT, READ_WEIGHT, SLOT_COLUMN, W
 BUFFER_BYTES = 64 * MIB
 
 
-def grouped(spec: WriteSpec, source: Iterable[Rows], totals: Totals) -> Iterator[tuple[GroupKey, pa.RecordBatch]]:
-    """Yields each group's rows, a buffer at a time. It counts all of `totals` but the raw bytes and read counts."""
+@dataclass
+class Intake:
+    """What one task tells the driver of the rows that it took in."""
+
+    totals: Totals = field(default_factory=Totals)
+    key_samples: KeySamples = field(default_factory=KeySamples)
+
+
+def grouped_blocks(spec: WriteSpec, source: Iterable[Rows], intake: Intake) -> Iterator[tuple[GroupKey, Packed]]:
+    for group, rows in _grouped(spec, source, intake.totals):
+        size = 0
+        for block in packed(rows, spec):
+            size += block.raw_bytes
+            yield group, block
+        intake.totals.raw_bytes += size
+        intake.key_samples.draw(group, rows, size, spec)
+        del rows  # A slice would keep its whole buffer in memory while the next one fills.
+    intake.key_samples.join_batches()
+
+
+def _grouped(spec: WriteSpec, source: Iterable[Rows], totals: Totals) -> Iterator[tuple[GroupKey, pa.RecordBatch]]:
+    """Yields each group's rows, a buffer at a time."""
     buffered: dict[str | None, list[pa.RecordBatch]] = defaultdict(list)
+    folders: set[str] = set()
 
     def flush() -> Iterator[tuple[GroupKey, pa.RecordBatch]]:
         while buffered:
@@ -31,13 +55,13 @@ def grouped(spec: WriteSpec, source: Iterable[Rows], totals: Totals) -> Iterator
             batch = pa.concat_batches(buffered.pop(folder))
             _observe(batch, spec, totals)
             for name, slot, rows in split_partitions(batch, _slots(batch, spec), folder, spec):
-                totals.folders.add(name)
+                folders.add(name)
                 if spec.has_checksum:
                     totals.checksums[name] += sum(
                         checksum(rows.slice(at, 16_384)) for at in range(0, len(rows), 16_384)
                     )
                 yield (name, slot), rows
-        require_few_partitions(len(totals.folders), spec)
+        require_few_partitions(len(folders), spec)
 
     buffered_bytes = 0
     for batch, folder in spec.observer(source, totals.observed) if spec.observer else source:

@@ -28,6 +28,7 @@ class Totals:
     """What was counted while rows entered an exchange."""
 
     folders: set[str] = field(default_factory=set)
+    """Empty in a task's totals, since every task may have rows of every folder."""
     row_count: int = 0
     raw_bytes: int = 0
     """The rows' size in memory."""
@@ -41,10 +42,9 @@ class Totals:
     observed: list[Any] = field(default_factory=list)
 
     @classmethod
-    def of(cls, parts: Iterable[Totals]) -> Totals:
-        whole = cls()
+    def of(cls, parts: Iterable[Totals], groups: Iterable[GroupKey]) -> Totals:
+        whole = cls({folder for folder, _ in groups})
         for part in parts:
-            whole.folders |= part.folders
             whole.row_count += part.row_count
             whole.raw_bytes += part.raw_bytes
             whole.rows_by_batch.update(part.rows_by_batch)
@@ -59,7 +59,7 @@ class Totals:
 class Exchange(ABC):
     """Holds the rows of one write between the tasks that read them and the tasks that encode them.
 
-    A step adds rows, which are read at once and never again. The writer then calls `arrange`, plans files, and has
+    A step adds rows, which are read at once. The writer then calls `arrange`, plans files, and has
     tasks run over them. A file must get the same rows however often it is asked for, since tasks are retried.
     """
 
@@ -67,6 +67,7 @@ class Exchange(ABC):
         self._engine, self.spec = engine, spec
         self.totals = Totals()
         """The totals of all rows so far. Adding rows replaces this object, so one taken earlier stays as it was."""
+        engine.held.callback(self.close)
 
     @property
     def workers(self) -> Workers:
@@ -78,12 +79,11 @@ class Exchange(ABC):
         """Takes the rows of each scan, in a task of its own."""
 
     @abstractmethod
-    def add_batches(self, batches: Iterable[pa.RecordBatch]) -> None:
-        """Takes rows that the driver holds."""
+    def add_frame(self, frame: DataFrame, is_small: bool = False) -> DataFrame:
+        """Takes a query's rows. Returns the frame that ran, whose plan has the query's metrics.
 
-    @abstractmethod
-    def add_frame(self, frame: DataFrame) -> DataFrame:
-        """Takes a query's rows on the executors. Returns the frame that ran, whose plan has the query's metrics."""
+        `is_small` says that the driver may collect them.
+        """
 
     @abstractmethod
     def arrange(self) -> Mapping[GroupKey, Profile]:
@@ -91,8 +91,12 @@ class Exchange(ABC):
 
     @abstractmethod
     def few_rows(self, group: GroupKey) -> tuple[pa.RecordBatch, int]:
-        """Brings some megabytes of a group to the driver without a job. Returns them sorted, with their raw bytes."""
+        """Brings some megabytes of a group to the driver. Returns them sorted, with their raw bytes."""
 
     @abstractmethod
     def map[Result](self, function: FileTask[Result], tasks: Sequence[Sequence[PlannedFile]]) -> list[Result]:
         """Calls `function` for each task's files, where it can get their rows. Returns the results in that order."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Frees the room that the rows take. It may be called again."""

@@ -7,4 +7,8 @@ from layoutflow_spark.write.spec import WriteSpec
 
 
 def exchange_for(engine: Engine, spec: WriteSpec) -> Exchange:
-    return SpillExchange(engine, spec)
+    if engine.is_local:
+        return SpillExchange(engine, spec)
+    from layoutflow_spark.write.exchange.shuffle.exchange import ShuffleExchange  # It imports pyspark.
+
+    return ShuffleExchange(engine, spec)

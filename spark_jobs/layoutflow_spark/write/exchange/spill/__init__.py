@@ -1,1 +1,1 @@
-"""The exchange that keeps rows as Arrow blocks in the staging area, and their index on the driver."""
+"""The exchange of one machine: blocks in scratch files, which the driver indexes."""

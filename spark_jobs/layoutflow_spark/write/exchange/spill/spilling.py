@@ -1,56 +1,43 @@
-"""The first pass: each task writes its rows to a spill file, and tells the driver where each group's lie."""
+"""In a task: writes rows to a spill file, and tells the driver where each group's lie."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from layoutflow.sizes import KIB
 from layoutflow_spark.read.scans import Rows, Scan
-from layoutflow_spark.tasks import map_frame
-from layoutflow_spark.write.exchange.grouping import grouped
-from layoutflow_spark.write.exchange.interface import Totals
-from layoutflow_spark.write.exchange.spill.blocks import Block, SpillFile, raw_bytes
+from layoutflow_spark.write.exchange.blocks import Block, BlockFile, read_blocks
+from layoutflow_spark.write.exchange.grouping import Intake, grouped_blocks
+from layoutflow_spark.write.exchange.key_ranges import split_by_range
 from layoutflow_spark.write.planned_file import GroupKey
 from layoutflow_spark.write.spec import WriteSpec
 
-if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
-
-BYTES_PER_KEY_SAMPLE = 512 * KIB
+Spill = tuple[Intake, dict[GroupKey, list[Block]]]
 
 
-@dataclass
-class Spill:
-    """The index of the rows that one task spilled."""
+@dataclass(frozen=True)
+class Spiller:
+    spec: WriteSpec
+    folder: str
 
-    blocks: dict[GroupKey, list[Block]] = field(default_factory=lambda: defaultdict(list))
-    key_samples: dict[GroupKey, list[pa.RecordBatch]] = field(default_factory=lambda: defaultdict(list))
-    totals: Totals = field(default_factory=Totals)
+    def scan(self, scan: Scan) -> Spill:
+        intake = Intake()
+        return self._spill(scan.rows(intake.totals.read_counts), intake)
 
+    def batches(self, batches: Iterable[pa.RecordBatch]) -> Spill:
+        return self._spill(map(Rows, batches), Intake())
 
-def spill_scan(spec: WriteSpec, scan: Scan) -> Spill:
-    spill = Spill()
-    return spill_rows(spec, scan.rows(spill.totals.read_counts), spill)
+    def by_key_range(self, task: tuple[Sequence[Block], pa.RecordBatch]) -> list[tuple[int, Block]]:
+        (blocks, boundaries), file = task, BlockFile(self.folder)
+        split = split_by_range(list(read_blocks(blocks)), boundaries, self.spec)
+        ranges = [(number, file.append(block)) for number, block in split]
+        file.close()
+        return ranges
 
-
-def spill_rows(spec: WriteSpec, source: Iterable[Rows], spill: Spill) -> Spill:
-    file, random = SpillFile(spec), np.random.default_rng(0)
-    for group, rows in grouped(spec, source, spill.totals):
-        blocks = file.append(rows)
-        size = raw_bytes(blocks)
-        spill.blocks[group] += blocks
-        spill.totals.raw_bytes += size
-        if spec.row_order and (count := int(size / BYTES_PER_KEY_SAMPLE + random.random())):
-            spill.key_samples[group].append(rows.select(spec.row_order).take(random.integers(len(rows), size=count)))
-        del rows  # A slice would keep its whole buffer in memory while the next one fills.
-    file.close()
-    return spill
-
-
-def spill_frame(spec: WriteSpec, frame: DataFrame) -> tuple[DataFrame, list[Spill]]:
-    """Spills a query's rows on the executors. Returns the frame that ran, and each task's index."""
-    return map_frame(lambda batches: spill_rows(spec, map(Rows, batches), Spill()), frame)
+    def _spill(self, source: Iterable[Rows], intake: Intake) -> Spill:
+        file, blocks = BlockFile(self.folder), defaultdict(list)
+        for group, block in grouped_blocks(self.spec, source, intake):
+            blocks[group].append(file.append(block))
+        file.close()
+        return intake, blocks

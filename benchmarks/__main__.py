@@ -3,7 +3,7 @@
 import argparse
 import os
 
-from benchmarks import checks, costs, dags, layouts, merges, periods, relayout, s3_audit, writes
+from benchmarks import checks, cluster, costs, dags, layouts, merges, periods, relayout, s3_audit, writes
 from benchmarks.harness import WORK, print_table
 from layoutflow.formats.delta.snapshot import DELTA
 from layoutflow.submit.jvm import OFF_VARIABLE
@@ -16,6 +16,7 @@ CASES = {
         *(dags.daily_dag, dags.parsing),
         *(writes.bucketed, writes.compaction, relayout.relayout, writes.scale, checks.checks),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
+        *(cluster.cluster, cluster.cluster_traffic, cluster.cluster_scale),
         *(periods.late_row, periods.hours, periods.backfill),
         *(costs.reading, costs.planning, costs.history, costs.audit, s3_audit.s3_audit),
     )

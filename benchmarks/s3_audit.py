@@ -12,6 +12,7 @@ import boto3
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.proxy import counting_proxy
 from benchmarks.writes import Rows
 from layoutflow.stores.registry import table_storage_for
 from tests.production.environment import temporary_environment
@@ -31,24 +32,18 @@ def s3_audit(rounds: int) -> Rows:
         stack.start("s3")
         with temporary_environment(stack.s3_variables()):
             _write_table()
-        command = [
-            sys.executable,
-            Path(__file__).with_name("slow_proxy.py"),
-            str(stack.ports[8333]),
-            str(DELAY_SECONDS),
-        ]
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as proxy:
-            with temporary_environment(stack.s3_variables(int(proxy.stdout.readline()))):
-                started = time.monotonic()
-                audit = subprocess.run(
-                    [Path(sys.executable).with_name("layoutflow"), "audit", TABLE, "--json"], stdout=subprocess.PIPE
-                )
-                seconds = time.monotonic() - started
-            requests = int(proxy.communicate()[0])
+        command = [Path(sys.executable).with_name("layoutflow"), "audit", TABLE, "--json"]
+        with (
+            counting_proxy(stack.ports[8333], DELAY_SECONDS) as (port, counts),
+            temporary_environment(stack.s3_variables(port)),
+        ):
+            started = time.monotonic()
+            audit = subprocess.run(command, stdout=subprocess.PIPE)
+            seconds = time.monotonic() - started
     result = json.loads(audit.stdout)
     if (result["file_count"], result["row_count"]) != (FILE_COUNT, FILE_COUNT * ROWS_PER_FILE):
         raise RuntimeError(f"The audit found {result['file_count']} files and {result['row_count']} rows.")
-    yield {"seconds": f"{seconds:.1f}", "requests": f"{requests:,}"}
+    yield {"seconds": f"{seconds:.1f}", "requests": f"{counts['requests']:,}"}
 
 
 def _write_table() -> None:

@@ -20,9 +20,10 @@ def read(source: dict[str, Any]) -> DataFrame:
     return spark.read.csv(source["path"], ", ".join(map(" ".join, source["columns"].items())), header=True)
 
 
-def rebalance(source: dict[str, Any], out: str, keys: list[str], target: int) -> None:
+def rebalance(source: dict[str, Any], out: str, keys: list[str], target: int, order: list[str] | None = None) -> None:
     spark.conf.set("spark.sql.adaptive.advisoryPartitionSizeInBytes", target)
-    read(source).hint("rebalance", *keys).write.partitionBy(*keys).parquet(out)
+    rows = read(source).hint("rebalance", *keys)
+    (rows.sortWithinPartitions(*keys, *order) if order else rows).write.partitionBy(*keys).parquet(out)
 
 
 def by_range(source: dict[str, Any], out: str, keys: list[str], target: int) -> None:

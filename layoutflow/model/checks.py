@@ -63,7 +63,10 @@ class Checks(Settings):
         return {("checks", "rules", name): text for name, text in self.rules.items()}
 
     def only_warns(self, name: str) -> bool:
-        return name in self.warn or name.partition(".")[0] in self.warn
+        return name in self.warn or self._key_of(name) in self.warn
+
+    def _key_of(self, name: str) -> str:
+        return "rules" if name in self.rules else name.partition(".")[0]
 
     def allows_change(self, before: int, now: int) -> bool:
         limit = self.max_row_change
@@ -75,7 +78,7 @@ class Checks(Settings):
                 yield ("rules", name), "This is a key of checks. Give the rule another name."
             if not text.strip():
                 yield ("rules", name), "This is empty. Give a condition, such as amount > 0."
-        known = {*self.names, *(name.partition(".")[0] for name in self.names)}
+        known = {*self.names, *map(self._key_of, self.names)}
         for name in self.warn:
             if name not in known:
                 yield ("warn",), f"{name!r} is none of this table's checks. {nearest(name, known)}"

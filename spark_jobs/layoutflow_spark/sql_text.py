@@ -13,6 +13,11 @@ def column(name: str) -> Column:
     return F.col(quote_name(name))
 
 
+def whole_condition(text: str) -> Column:
+    """In brackets, since Spark would take a stray last word, even AND, for an alias."""
+    return F.expr(f"({text}\n)")
+
+
 def string_literal(text: str) -> str:
     # $ too, since Spark substitutes ${...} before it parses.
     return "'" + text.replace("\\", "\\\\").replace("'", "\\'").replace("$", "\\u0024") + "'"

@@ -2,6 +2,7 @@
 
 import duckdb
 import pytest
+from pyspark.errors import ParseException
 
 from layoutflow.errors import DataError, LayoutflowError
 from layoutflow_spark.engine import Engine
@@ -31,6 +32,27 @@ def test_rules_see_each_batch_with_its_own_date_and_need_no_rebuild(project):
     (expected,) = duckdb.execute(f"SELECT {counts} FROM read_parquet(?) WHERE id > 0", [files]).fetchall()
     assert (own.failing, small.failing) == expected == (1, 1)
     assert "id=2" in own.examples[0] and "id=3" in small.examples[0] and early.status == "passed"
+
+
+def test_all_rules_can_warn_at_once(project):
+    project.deliver("2026-01-01.csv", [(1, "2026-01-01", -1)], HEADER)
+    report = declare(project, "{rules: {a: amount > 0, b: id > 0}, warn: rules}").run()["t"]
+    assert [check.status for check in report.checks] == ["warned", "passed"]
+
+
+@pytest.mark.parametrize(
+    ("checks", "table"),
+    [
+        ("{rules: {cut_off: id > 0 AND}}", "mode: append"),
+        ("{}", "mode: append, clean: {where: id > 0 amount}"),
+        ("{}", "mode: merge, format: delta, merge: {keys: id, delete_when: id < 0 OR}"),
+    ],
+)
+def test_a_condition_with_a_stray_last_word_is_refused(project, checks, table):
+    project.deliver("2026-01-01.csv", [(1, "2026-01-01", 1)], HEADER)
+    with pytest.raises((LayoutflowError, ParseException), match="PARSE_SYNTAX_ERROR"):
+        declare(project, checks, table).run()
+    assert project.rows("t") == []
 
 
 def test_a_rule_sees_nan_also_on_executors_after_a_transform(project, monkeypatch):

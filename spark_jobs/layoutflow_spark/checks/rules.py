@@ -16,7 +16,7 @@ from layoutflow_spark.checks.parts import Parts
 from layoutflow_spark.checks.spec import CheckSpec, Violations, row_texts
 from layoutflow_spark.read.parquet_frame import parquet_frame
 from layoutflow_spark.read.scans import EXAMPLE_COUNT
-from layoutflow_spark.sql_text import is_one_of
+from layoutflow_spark.sql_text import is_one_of, whole_condition
 
 
 def broken_rules(
@@ -28,7 +28,7 @@ def broken_rules(
     for name, text in change.table.checks.rules.items():
         try:
             # A filter takes only a condition on one row: no aggregate or window, which would span batches.
-            frame.where(bound_rule(change, text, change.periods[-1]))
+            frame.where(whole_condition(bound_rule(change, text, change.periods[-1])))
         except AnalysisException as error:
             raise _refusal(name, error, spec) from None
         failing[name] = ~_bound_by_part(change, text, parts, columns)

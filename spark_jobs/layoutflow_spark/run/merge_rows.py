@@ -30,7 +30,7 @@ from layoutflow_spark.run.new_rows import COLLECTED_ROWS, checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.run.thin_input import require_rows
-from layoutflow_spark.sql_text import column, in_scope, resolve_columns
+from layoutflow_spark.sql_text import column, in_scope, resolve_columns, whole_condition
 from layoutflow_spark.transforms.chain import bound_by_batch, columns_of, transformed
 from layoutflow_spark.transforms.clean import keep_latest
 from layoutflow_spark.transforms.deleted_rows import was_deleted
@@ -82,7 +82,7 @@ def merge_rows(inputs: StepInputs, staging: Staging) -> Iterator[MergeRows]:
     frame = frame.withColumns(
         {
             _REASON: F.coalesce(*reasons),
-            DELETED: F.coalesce(F.expr(bound_by_batch(change, settings.delete_when or "false")), F.lit(False))
+            DELETED: F.coalesce(whole_condition(bound_by_batch(change, settings.delete_when or "false")), F.lit(False))
             | was_deleted(change, frame),
             READ_WEIGHT: F.col(READ_WEIGHT) if READ_WEIGHT in frame.columns else F.lit(1).cast("bigint"),
         }

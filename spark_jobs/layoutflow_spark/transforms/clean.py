@@ -9,7 +9,7 @@ from layoutflow.errors import PipelineError
 from layoutflow.layout.data_file import BATCH_COLUMN
 from layoutflow.model.transforms import Clean, Dedupe
 from layoutflow_spark.read.scans import POSITION
-from layoutflow_spark.sql_text import column, resolve_columns
+from layoutflow_spark.sql_text import column, resolve_columns, whole_condition
 from layoutflow_spark.write.spec import HIDDEN_COLUMNS, READ_WEIGHT
 
 _WHITESPACE = " \t\r\n\f\v\u00a0"
@@ -42,7 +42,7 @@ def clean(frame: DataFrame, settings: Clean) -> DataFrame:
     for name, expression in settings.derive.items():
         frame = frame.withColumn(name, F.expr(expression))
     if settings.where:
-        frame = frame.where(settings.where)
+        frame = frame.where(whole_condition(settings.where))
     selected = resolve_columns(frame, settings.select, "clean.select") or [
         name for name in frame.columns if name not in (BATCH_COLUMN, *HIDDEN_COLUMNS)
     ]

@@ -26,7 +26,7 @@ from layoutflow_spark.run.alter.produced_columns import produced_columns
 from layoutflow_spark.run.alter.stored_rows import add_mapped_frame
 from layoutflow_spark.run.publish import change_record, check_before_publishing, commit_files, staging_for
 from layoutflow_spark.run.step_inputs import StepInputs
-from layoutflow_spark.sql_text import column, resolve_columns
+from layoutflow_spark.sql_text import column, resolve_columns, whole_condition
 from layoutflow_spark.transforms.chain import columns_of
 from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import change_spec, require_fitting_layout
@@ -98,7 +98,7 @@ def _require_merged_rows(plan: Adoption, frame: DataFrame) -> None:
     keys = list(map(column, resolve_columns(frame, merge.keys, "merge.keys")))
     for (key,) in frame.groupBy(*keys).count().where("count > 1").select(F.to_json(F.struct(*keys))).take(1):
         raise plan.refusal(f"it has several rows for the key {key:.200}. Keep one of each")
-    deleted = F.expr(bound(merge.delete_when or "false", plan.change.bindings(start_of(plan.through))))
+    deleted = whole_condition(bound(merge.delete_when or "false", plan.change.bindings(start_of(plan.through))))
     unfit = reduce(or_, [deleted, *(key.isNull() for key in keys)])
     for (key,) in frame.where(unfit).select(F.to_json(F.struct(*keys), {"ignoreNullFields": "false"})).take(1):
         raise plan.refusal(f"the row {key:.200} has a null key, or meets delete_when. Delete such rows first")

@@ -68,7 +68,6 @@ def test_it_takes_over_the_folder_that_its_frame_reads_and_leaves_the_session_al
     spark.range(30_000, numPartitions=2).selectExpr("id", "id % 3 AS p").write.partitionBy("p").parquet(str(path))
     session = spark.newSession()
     session.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
-    session.conf.unset("spark.sql.execution.arrow.maxBytesPerBatch")
     frame = session.read.parquet(str(path)).where("p < 2").withColumn("hour", F.expr("hour(timestamp_seconds(0))"))
     before = session.conf.getAll
     result = replace_table(frame, f"file:{path}", layout=BY_P | {"target_file_size": "16KiB"}, checks={"unique": "id"})

@@ -15,8 +15,6 @@ from layoutflow.submit.job import Job
 DEFAULTS = {
     "spark.log.level": "WARN",
     "spark.ui.showConsoleProgress": "false",
-    # Under any other limit Spark measures the batch after each row, at four times the cost. 10,000 rows still end it.
-    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     # ICU has no fast path for ASCII, and makes lower and upper several times slower.
     "spark.sql.icu.caseMappings.enabled": "false",
     "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",

@@ -123,7 +123,7 @@ def test_optional_columns_null_markers_and_folders(read):
     ]
 
 
-@pytest.mark.parametrize("encoding", ["windows-1252", "latin1", "utf-16", "utf-8-sig"])
+@pytest.mark.parametrize("encoding", ["windows-1252", "latin1", "utf-16", "utf-16-be", "utf-8-sig"])
 def test_encoding_takes_the_usual_names(read, encoding):
     assert read(CLEAN.encode(encoding), columns=COLUMNS, encoding=encoding).rows == ROWS
 
@@ -136,6 +136,7 @@ def test_a_file_without_rows_gives_none(read, content):
 STOPS = {
     "latin-1": (CLEAN.encode("latin1"), r"Jos\\xe9.*`encoding`"),
     "utf-16": (CLEAN.encode("utf-16"), "`encoding`"),
+    **{name: (CLEAN.replace("é", "e").encode(name), "NUL.*`encoding`") for name in ("utf-16-le", "utf-16-be")},
     "decimal comma": ("id;full_name;amount\n1;Bo;12,50\n", "'amount'.*'12,50'.*decimal_separator"),
     "missing column": ("id,full_name,amont\n1,Bo,2\n", "no column 'amount'. Did you mean 'amont'"),
     "no header": ("1,Bo,2\n", "`header`"),

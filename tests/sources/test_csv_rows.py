@@ -161,6 +161,8 @@ def test_a_stated_header_is_the_same_definition():
 
 def test_a_customer_may_be_called_total(read):
     assert read("customer,note,n\nShell,,100\nBP,,250\nTotal,,170\n").rows[-1] == ("Total", None, "170")
+    by_chance = read("name,sales,stations\nShell,50,1\nBP,70,2\nTotal,31,3\n")
+    assert (by_chance.raw_rejects, by_chance.skipped) == (["Total,31,3"], {})
     assert "keep_totals" in read(SALES + "Total,9.00,\n").rejects[0]["reason"]
     for amount in ("3.75", "9.00"):
         assert read(f"{SALES}Total,{amount},\n", keep_totals=True).rows == [*ROWS, ("Total", amount, None)]

@@ -20,11 +20,9 @@ from layoutflow.errors import PipelineError
 from layoutflow.formats.registry import FORMATS
 from layoutflow.stores.registry import store_of
 from layoutflow.submit.code_archive import own_modules, write_archive
-from layoutflow.submit.spark_conf import DEFAULTS
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.private_pyspark import hadoop_setting, workers_python
 
-_ARROW_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 _EXTENSIONS = "spark.sql.extensions"
 _have_our_code: WeakSet[SparkContext] = WeakSet()
 
@@ -86,9 +84,6 @@ def borrowed(spark: SparkSession) -> Iterator[Engine]:
         if engine.is_local and "PYSPARK_PYTHON" not in os.environ:
             # Spark would take python3 from PATH, which may lack pyarrow. A job without UDFs has never noticed.
             stack.enter_context(workers_python(spark, sys.executable))
-        if spark.conf.get(_ARROW_BATCH_BYTES, None) is None:
-            stack.enter_context(engine.sql_settings({_ARROW_BATCH_BYTES: DEFAULTS[_ARROW_BATCH_BYTES]}))
-            engine.spark  # noqa: B018  This puts the setting in force.
         yield engine
 
 

@@ -14,7 +14,7 @@ from layoutflow_spark.read.sources.csv_ambiguity import may_hide_rows, require_c
 from layoutflow_spark.read.sources.csv_escapes import NULL_MARK
 from layoutflow_spark.read.sources.csv_layout import CsvLayout, detect_layout
 from layoutflow_spark.read.sources.csv_records import QUOTE_ADVICE
-from layoutflow_spark.read.sources.csv_row_kinds import TOTAL_LABEL, adds_up, has_gaps, is_labelled_total
+from layoutflow_spark.read.sources.csv_row_kinds import TOTAL_LABEL, has_gaps, is_labelled_total, sums_that_hold
 from layoutflow_spark.read.sources.names import locate
 from layoutflow_spark.read.sources.options import ReadOptions
 from layoutflow_spark.read.sources.tally import Tally
@@ -104,10 +104,12 @@ class _Parser:
         last = dialect.fields(records[-1].text) if records and records[-1].is_well_quoted else []
         if len(last) == width and is_labelled_total(last):
             above = [dialect.fields(record.text) for record in records[:-1]]
-            if is_whole_file and adds_up(last, above, self.options):
+            sums = sums_that_hold(last, above, self.options) if is_whole_file else []
+            # One sum that holds beside one that does not may be chance, or a total with an average in it.
+            if any(sums) and (all(sums) or has_gaps(last, above)):
                 self.skipped["total"] += 1
                 records.pop()
-            elif has_gaps(last, above):
+            elif any(sums) or has_gaps(last, above):
                 yield _rejected([(records.pop().text.decode(), _UNCONFIRMED_TOTAL)])
         yield from self.rows_of(block[: records[-1].end] if records else b"")
 

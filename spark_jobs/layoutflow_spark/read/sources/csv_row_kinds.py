@@ -81,13 +81,13 @@ def has_gaps(row: Row, above: Sequence[Row]) -> bool:
     return any(not above or any(other[at] for other in above if at < len(other)) for at in empty)
 
 
-def adds_up(total: Row, above: Sequence[Row], options: ReadOptions) -> bool:
-    """Whether a number in `total` is the sum of its column."""
+def sums_that_hold(total: Row, above: Sequence[Row], options: ReadOptions) -> list[bool]:
+    """For each number in `total` but 0, whether it is the sum of its column."""
+    verdicts = []
     for at in range(len(total)) if len(above) > 1 else ():
         texts = pa.array([row[at].decode() if at < len(row) else "" for row in (total, *above)])
         with suppress(DataError):
             numbers, faults = convert(texts, pa.float64(), options)
-            stated = numbers[0].as_py()
-            if stated and not faults and math.isclose(stated, pc.sum(numbers[1:]).as_py() or 0, rel_tol=1e-12):
-                return True
-    return False
+            if (stated := numbers[0].as_py()) and not faults:
+                verdicts.append(math.isclose(stated, pc.sum(numbers[1:]).as_py() or 0, rel_tol=1e-12))
+    return verdicts

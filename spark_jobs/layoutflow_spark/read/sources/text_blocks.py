@@ -1,6 +1,7 @@
 """Reads a text file as UTF-8 blocks of whole records, and finds where a large one can be split."""
 
 import codecs
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -26,6 +27,8 @@ _ENCODING_BY_BOM = {
     **dict.fromkeys((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
     codecs.BOM_UTF8: "utf-8",
 }
+# Without a mark, Latin letters in UTF-16 or UTF-32 are valid UTF-8 too, with a NUL beside each.
+_WIDE_LETTERS = re.compile(rb"(?:[^\0]\0{1,3}){4}|(?:\0{1,3}[^\0]){4}")
 
 
 def codec_by_name(path: str) -> str | None:
@@ -53,6 +56,11 @@ def _require_text(start: bytes, encoding: str, unpacked_from: str | None = None)
     if marked and not codecs.lookup(encoding).name.startswith(marked):
         raise DataError(
             f"this starts with the byte order mark of {marked}, so it is not {encoding}. Set `encoding` to {marked}.",
+            code="bad_encoding",
+        )
+    if _WIDE_LETTERS.match(start) and not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
+        raise DataError(
+            f"this has a NUL beside each letter, so it is not {encoding}. Set `encoding` to utf-16-le or the like.",
             code="bad_encoding",
         )
 

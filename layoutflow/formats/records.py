@@ -195,6 +195,8 @@ class Record(Stored):
     """Whether the batches count as unchanged, so that no table takes them in again."""
     keeps_definition: bool = False
     """Whether the writer's definition counts as unchanged, as it does where only its inputs' names differ."""
+    adds_empty_columns: bool = False
+    """Whether it adds columns that are null, so that a rerun of a period has them to fill in."""
     deletion: Deletion | None = None
     expires: Mapping[str, tuple[str, ...]] = {}
     """What this commit adds to the state's `expired`."""

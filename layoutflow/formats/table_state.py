@@ -88,7 +88,7 @@ class TableState(Stored):
             each.model_copy(update={"version": each.version or version}) for each in record.writer.forwards
         )
         is_same = record.keeps_definition or before.is_defined_as(record.writer.definition)
-        defined_in = before.defined_in if is_same else version
+        defined_in = before.defined_in if is_same and not record.adds_empty_columns else version
         return record.writer.model_copy(
             update={"batches": {**earlier, **written}, "defined_in": defined_in, "forwards": forwards}
         )

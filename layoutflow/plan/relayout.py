@@ -81,6 +81,12 @@ class Relayout:
                 f"a column is renamed to {min(clash)!r}, which the table still has. Drop or rename that one first, in "
                 "a relayout of its own.",
             )
+        if reused := renames.keys() & (produced or {}).keys():
+            raise _refusal(
+                change,
+                f"{min(reused)!r} is renamed, and a new column takes its name, so the tables downstream would mix the "
+                "two. Rename it first, in a relayout of its own, and then add the new column.",
+            )
         held = {renames.get(name, name): kind for name, kind in stored.columns.items()}
         if produced is None:
             return ColumnMap(held, renames, {})
@@ -101,6 +107,14 @@ class Relayout:
                 f"the stored rows have no values for the partition column {late[0]!r}. Make it with clean.derive from "
                 f"columns that the table has. Or: {advice('--rebuild')}",
             )
+        for deletion in change.target.state.deletions if not change.request.force else ():
+            names = set(map(str.lower, dropped)) & (columns_in(deletion.where) or set())
+            if names and not deletion.is_followed:
+                raise _refusal(
+                    change,
+                    f"rows were deleted where {deletion.where:.200}, and without {min(names)!r} no rerun or rebuild of "
+                    "those periods could keep them out. Keep the column, or add --force.",
+                )
         is_declared = not change.table.python and all(
             read.source.columns for read in change.inputs.values() if isinstance(read, FileInput)
         )

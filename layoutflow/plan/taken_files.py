@@ -34,6 +34,7 @@ class _Taken(Stored):
     files: Mapping[str, tuple[int, str | float]]
     newest: float
     """When the last of its files and markers was written."""
+    has_marker: bool = False
 
 
 class _Manifest(Stored):
@@ -70,12 +71,11 @@ def fate_of(change: Change, name: str, key: str, was: str, now: Mapping[str, Del
     before = parse_stored(_Manifest, content, path).deliveries
     if key == WHOLE_INPUT and before.keys().isdisjoint(now):
         return Fate.CORRECTED  # It is a later period's delivery.
-    fates = {
-        _fate(before.get(part), _taken(change, now[part]) if part in now else None) for part in {*before, *now}
-    } - {None}
+    fates = {_fate(change, before.get(part), now.get(part)) for part in {*before, *now}} - {None}
     if {Fate.EXPIRING, Fate.CORRECTED} <= fates:
         return Fate.AMBIGUOUS
-    return next((fate for fate in (Fate.AMBIGUOUS, Fate.ELSEWHERE, Fate.EXPIRING) if fate in fates), Fate.CORRECTED)
+    gravest_first = Fate.AMBIGUOUS, Fate.ELSEWHERE, Fate.UNKNOWN, Fate.EXPIRING
+    return next((fate for fate in gravest_first if fate in fates), Fate.CORRECTED)
 
 
 def unclear_delivery(change: Change, name: str, key: str, fate: Fate) -> TableError:
@@ -92,10 +92,11 @@ def unclear_delivery(change: Change, name: str, key: str, fate: Fate) -> TableEr
     )
 
 
-def _fate(before: _Taken | None, now: _Taken | None) -> Fate | None:
+def _fate(change: Change, before: _Taken | None, delivery: Delivery | None) -> Fate | None:
     """None where the delivery is as it was."""
-    if before is None or now is None:
+    if before is None or delivery is None:
         return Fate.EXPIRING if before else Fate.CORRECTED
+    now = _taken(change, delivery)
     kept = {name for name, stamp in now.files.items() if before.files.get(name) == stamp}
     has_gained, has_lost = len(now.files) > len(kept), bool(before.files.keys() - now.files.keys())
     if not kept and before.pattern != now.pattern and before.from_warehouse != now.from_warehouse:
@@ -107,7 +108,14 @@ def _fate(before: _Taken | None, now: _Taken | None) -> Fate | None:
     if not has_lost:
         return None
     # A clean-up may leave the marker behind. Only a new one says that the period has no rows.
-    return Fate.CORRECTED if not kept and now.newest > before.newest else Fate.EXPIRING
+    if kept or now.newest <= before.newest:
+        return Fate.EXPIRING
+    if before.has_marker:
+        return Fate.CORRECTED
+    # This may be the files' own marker, which came after they were loaded and has outlived them.
+    marker = max(delivery.markers, key=lambda file: file.modified)
+    came_last = storage_for(marker.path).is_last_change_in_folder(marker.path)
+    return Fate.UNKNOWN if came_last is None else Fate.CORRECTED if came_last else Fate.EXPIRING
 
 
 def _fate_by_times(change: Change, key: str, was: str, now: Collection[Delivery]) -> Fate:
@@ -138,6 +146,7 @@ def _taken(change: Change, delivery: Delivery) -> _Taken:
         from_warehouse=posixpath.relpath(f"/{delivery.pattern}", f"/{change.target.ref.warehouse}"),
         files={file.path.removeprefix(delivery.root): stamp_of(file) for file in delivery.files},
         newest=max((file.modified for file in (*delivery.files, *delivery.markers)), default=0),
+        has_marker=bool(delivery.markers),
     )
 
 

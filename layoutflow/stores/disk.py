@@ -16,6 +16,9 @@ from layoutflow.model.locations import as_uri, name, parent
 from layoutflow.stores.storage import FileInfo, TableStorage
 from layoutflow.stores.store import Store
 
+_FOLDER_LAG_NS = 20_000_000
+"""A folder is stamped just after a file that is made in it."""
+
 
 class LocalStorage(TableStorage):
     requests_in_flight = 1
@@ -31,6 +34,10 @@ class LocalStorage(TableStorage):
     def open_output(self, path: str) -> pa.NativeFile:
         self.make_folder(parent(path))
         return super().open_output(path)
+
+    def is_last_change_in_folder(self, path: str) -> bool:
+        came = os.stat(path).st_ctime_ns + _FOLDER_LAG_NS
+        return all(os.stat(folder).st_mtime_ns <= came for folder, _, _ in os.walk(parent(path)))
 
     def walk(self, folder: str, prefix: str = "") -> Iterator[FileInfo]:
         # pyarrow's listing fails when another writer removes a file or folder under it.

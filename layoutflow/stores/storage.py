@@ -49,6 +49,10 @@ class Storage:
         # pyarrow sets errno for a disk only. Its other clients name themselves in the message.
         return bool(getattr(error, "errno", None) or re.search("HDFS|google::cloud|Azure", str(error)))
 
+    def is_last_change_in_folder(self, path: str) -> bool | None:
+        """Whether no file has come or gone beside or below this one since. None for a store that keeps no trace."""
+        return None
+
     def open(self, path: str) -> pa.NativeFile:
         return self.filesystem.open_input_file(self.inner(path))
 

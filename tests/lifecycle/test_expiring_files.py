@@ -1,10 +1,13 @@
 """Landing files that are cleaned away, corrected, or read from another place."""
 
+import os
 import shutil
+import time
 
 import pytest
 
-from layoutflow.errors import TableError
+from layoutflow.errors import DataError, TableError
+from layoutflow.stores.disk import LocalStorage
 from tests.safety.pipelines import HEADER, MONDAY, TUESDAY, declare_chain, outcomes, rows_everywhere
 
 BOTH = [(1, "a"), (2, "b")]
@@ -36,6 +39,39 @@ def test_a_delivery_that_has_only_lost_files_keeps_its_rows(loaded, lost):
     assert rows_everywhere(loaded) == [*BOTH, (3, "a")]
     loaded.run(MONDAY, force=True)
     assert rows_everywhere(loaded) == [*BOTH[len(lost) :], (3, "a")]
+
+
+@pytest.mark.parametrize("store_can_tell", [True, False])
+def test_a_marker_that_came_late_and_outlives_the_files_empties_nothing(loaded, monkeypatch, store_can_tell):
+    loaded.run(TUESDAY)
+    marker = loaded.deliver(f"in/{TUESDAY}/_SUCCESS", [], "")
+    assert outcomes(loaded.run(TUESDAY)) == {"unchanged"}
+    marker.with_name("only.csv").unlink()
+    os.utime(marker.parent, (later := time.time() + 60, later))
+    if store_can_tell:
+        assert outcomes(loaded.run(TUESDAY)) == {"unchanged"}
+    else:
+        monkeypatch.delattr(LocalStorage, "is_last_change_in_folder")
+        with pytest.raises(TableError, match="--force"):
+            loaded.run(TUESDAY)
+    assert rows_everywhere(loaded) == [*BOTH, (3, "a")]
+
+
+@pytest.mark.parametrize("day", [MONDAY, TUESDAY], ids=["had a marker", "had none"])
+def test_a_marker_in_place_of_the_files_empties_their_batch(loaded, day):
+    loaded.run(TUESDAY)
+    shutil.rmtree(loaded.folder / f"in/{day}")
+    loaded.deliver(f"in/{day}/_SUCCESS", [], "")
+    loaded.run(day)
+    assert rows_everywhere(loaded) == ([(3, "a")] if day == MONDAY else BOTH)
+
+
+def test_keep_going_leaves_out_an_unclear_day(loaded):
+    (loaded.folder / f"in/{MONDAY}/first.csv").unlink()
+    deliver(loaded, MONDAY, third=(4, "c"))
+    with pytest.raises(DataError, match=rf"(?s)1 of 2 day.*{MONDAY} \[unclear_delivery"):
+        loaded.run(MONDAY, through=TUESDAY, keep_going=True)
+    assert rows_everywhere(loaded) == [*BOTH, (3, "a")]
 
 
 def test_one_that_lost_kept_and_gained_files_stops_until_it_is_forced(loaded):

@@ -176,6 +176,42 @@ def test_two_names_are_not_swapped_at_once(sales):
 
 
 @pytest.mark.jvm
+def test_an_old_name_goes_to_a_new_column_in_two_steps_and_a_rerun_fills_it_in_downstream(sales):
+    with_copy = SALES + "  copy: {input: sales, mode: append}"
+
+    def declare(derive):
+        clean = f"clean: {{rename: {{amount: cents}}, derive: {{{derive}}}}}"
+        return sales.declare(with_copy % (f"{clean}, {BY_DAY}", "total: sum(cents)"))
+
+    sales.declare(with_copy % (BY_DAY, "total: sum(amount)")).run(TUESDAY)
+    with pytest.raises(TableError, match="a new column takes its name"):
+        declare("amount: cents / 100").run(TUESDAY, relayout=True, forward=True)
+    declare("").run(TUESDAY, relayout=True)
+    declare("amount: cents / 100").run(TUESDAY, relayout=True)
+    sales.run(MONDAY)
+    assert sales.rows("copy", "cents, amount") == [(5, 0.05), (5, 0.05), (7, 0.07), (7, 0.07)]
+
+
+@pytest.mark.jvm
+def test_a_column_that_a_delete_went_by_is_dropped_only_by_force(sales):
+    sales.act("delete", "sales", where="usr = 1")
+    sales.declare(SALES.replace("usr: int, ", "") % (BY_DAY, "total: sum(amount)"))
+    with pytest.raises(TableError, match=r"deleted where usr = 1.*--force"):
+        sales.run(TUESDAY, relayout=True)
+    sales.run(TUESDAY, relayout=True, force=True)
+    assert sales.rows("sales", "* EXCLUDE (day, _batch)") == [(7,), (7,)]
+
+
+@pytest.mark.jvm
+@pytest.mark.platform
+def test_a_clustered_table_goes_back_to_parquet(sales):
+    for layout in ("format: delta, layout: {cluster_by: [usr]}", "layout: {sort_by: [usr]}"):
+        sales.declare((SALES % (layout, "")).partition("  daily")[0]).run(TUESDAY, relayout=True)
+        assert sales.rows("sales", "usr, amount") == [(1, 5), (1, 5), (2, 7), (2, 7)]
+    assert not (sales.warehouse / "sales/_delta_log").exists()
+
+
+@pytest.mark.jvm
 def test_a_derive_that_overwrites_a_column_is_no_relayout(sales):
     sales.declare(SALES % (f"clean: {{derive: {{amount: amount * 100}}}}, {BY_DAY}", "total: sum(amount)"))
     with pytest.raises(TableError, match="with --forward to"):

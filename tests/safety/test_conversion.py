@@ -222,7 +222,7 @@ REFUSALS = {
     "a comment": lambda path: DeltaTable(path).alter.set_column_metadata("id", {"comment": "theirs"}),
     "has a comment": lambda path: DeltaTable(path).alter.set_table_description("theirs"),
     "property 'team'": lambda path: DeltaTable(path).alter.set_table_properties({"team": "x"}, False),
-    "uses clustering": lambda path: use_features(path, "clustering", "domainMetadata"),
+    "uses rowTracking": lambda path: use_features(path, "rowTracking", "domainMetadata"),
     "_batch is null": lambda path: insert(path, day=None),
     "not in a Hive folder": lambda path: insert(path, part="a b"),
     "notes.txt is no part": lambda path: (path / "notes.txt").write_text("mine"),

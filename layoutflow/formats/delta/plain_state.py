@@ -21,6 +21,9 @@ from layoutflow.model.column_types import type_name
 from layoutflow.model.table_ref import PathRef
 from layoutflow.stores.registry import storage_for
 
+_CLUSTERING = {"clustering", "domainMetadata"}
+"""These only say how the rows are spread over files, and Delta cannot drop the second."""
+
 
 def plain_state(log: DeltaLog, state: TableState) -> TableState:
     description, storage = state.description, storage_for(log.path)
@@ -68,9 +71,8 @@ def _additions(log: DeltaLog, description: Description) -> Iterator[str]:
     for key in log.properties:
         if not key.startswith(("delta.", "layoutflow.")):
             yield f"it has the property {key!r}. Remove that with ALTER TABLE ... UNSET TBLPROPERTIES"
-    if log.has_column_mapping or log.special_features:
-        features = ", ".join(sorted(log.special_features)) or "columnMapping"
-        yield f"it uses {features}. Remove that with ALTER TABLE ... DROP FEATURE"
+    if (features := log.special_features - _CLUSTERING) or log.has_column_mapping:
+        yield f"it uses {', '.join(sorted(features)) or 'columnMapping'}. Remove that with ALTER TABLE ... DROP FEATURE"
     if any(file.deleted_rows for file in log.files):
         yield "deletion vectors hide some of its rows. Run REORG TABLE ... APPLY (PURGE)"
 

@@ -21,7 +21,8 @@ class Failed(NamedTuple):
 
 def is_of_a_period(error: Exception) -> bool:
     """Whether other periods may well pass. A wrong query, or a store that is down, fails them all."""
-    return isinstance(describe_failure(error, quietly=True).error, DataError | MissingInputError)
+    cause = describe_failure(error, quietly=True).error
+    return isinstance(cause, DataError | MissingInputError) or cause.code == "unclear_delivery"
 
 
 def in_order(failures: Sequence[Failed]) -> list[Failed]:

@@ -114,7 +114,9 @@ def _rewrite(engine: Engine, plan: Relayout, change: Change, mapping: ColumnMap)
         former = {old: mapping.renames.get(new, new) for old, new in stored.former_names.items()}
         update = {"stored_layout": StoredLayout.of(change.table.layout), "columns": columns, "late_columns": ()}
         description = stored.model_copy(update=update | {"former_names": {**former, **mapping.renames}})
-        record = _record(plan, staging, description).model_copy(update={"renamed_columns": mapping.renames})
+        empty = columns.keys() - {*stored.columns, *mapping.renames.values(), *mapping.fills}
+        details = {"renamed_columns": mapping.renames, "adds_empty_columns": bool(empty)}
+        record = _record(plan, staging, description).model_copy(update=details)
         state = commit_files(engine, change, staging, record, staged, replacement)
     forget_parts(target.ref)
     count = sum(done.file.rows for done in staged)

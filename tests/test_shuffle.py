@@ -28,6 +28,8 @@ def cluster(tmp_path, spark, monkeypatch):
         partitions = random.choice(["hot", "warm", "cold"], len(ids), p=[0.8, 0.19, 0.01])
         rows = {"id": ids, "k": random.integers(0, 500, len(ids)), "p": partitions}
         project.deliver(f"in/{part}.parquet", rows | {"pad": [random.bytes(60) for _ in ids]})
+    project.notes = []
+    project.engine.progress = project.notes.append
     before = len(cached(spark))
     yield project
     assert len(cached(spark)) == before
@@ -61,7 +63,7 @@ def lose_the_cache(spark, monkeypatch, before):
 
 
 def conflicts(project):
-    return sum("conflict" in (event.progress or "") for event in project.events)
+    return sum(note.startswith("conflict") for note in project.notes)
 
 
 @pytest.mark.parametrize("sort_by", ["[]", "[k]"])

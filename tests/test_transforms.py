@@ -3,6 +3,7 @@ from datetime import date
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from pyspark.sql.classic.dataframe import DataFrame
 
 from layoutflow import run_pipeline
 from layoutflow.errors import DataError, PipelineError, SetupError
@@ -24,6 +25,15 @@ def run(project, table, rows=PEOPLE):
     return project.declare(
         f"sources: {{raw: {{path: in.parquet, format: parquet}}}}\ntables:\n  t: {{input: raw, {table}}}"
     ).run()["t"]
+
+
+def test_wide_rows_of_a_small_file_do_not_come_to_the_driver(project, monkeypatch):
+    sizes = []
+    to_arrow = DataFrame.toArrow
+    monkeypatch.setattr(DataFrame, "toArrow", lambda frame: (rows := to_arrow(frame), sizes.append(rows.nbytes))[0])
+    run(project, "clean: {where: id >= 0}", {"id": [1, 2], "text": ["a", "b" * 200_000], "list": [[], [1] * 9_000]})
+    assert project.rows("t", "id, length(text), length(list)") == [(1, 1, 0), (2, 200_000, 9_000)]
+    assert 0 < max(sizes) < 1_000
 
 
 CLEAN = """clean: {rename: {ID: id, Team: team}, normalize: {team: [trim, lower, collapse_spaces, empty_to_null]},

@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 
 from layoutflow_spark.checks.passing_rows import observing
 from layoutflow_spark.checks.spec import CheckSpec, Observed
+from layoutflow_spark.collecting import collected
 from layoutflow_spark.read.scans import Rows
 from layoutflow_spark.sql_text import column
 from layoutflow_spark.tasks import map_frame
@@ -19,8 +20,8 @@ def observe_frame(spec: CheckSpec, frame: DataFrame, is_small: bool) -> list[Obs
     """Only the columns that the checks need leave the JVM."""
     spec = replace(spec, schema=spec.schema_of([*spec.naming, *spec.needed]))
     frame = frame.select(*map(column, spec.schema.names))
-    if is_small:
-        return [_observe(spec, frame.toArrow().to_batches())]
+    if is_small and (found := collected(frame)):
+        return [_observe(spec, found[1])]
     return map_frame(partial(_observe, spec), frame)[1]
 
 

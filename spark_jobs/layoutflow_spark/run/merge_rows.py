@@ -23,10 +23,11 @@ from layoutflow_spark.checks.for_table import check_spec
 from layoutflow_spark.checks.of_frame import observe_frame
 from layoutflow_spark.checks.spec import Observed
 from layoutflow_spark.checks.verdict import judge
+from layoutflow_spark.collecting import COLLECTED_ROWS
 from layoutflow_spark.formats.interface import DELETED, Upsert
 from layoutflow_spark.read.scans import EXAMPLE_COUNT, POSITION
 from layoutflow_spark.run.merge_markers import stage_frame, stage_markers, stored_markers, with_outdated
-from layoutflow_spark.run.new_rows import COLLECTED_ROWS, checked_row_counts
+from layoutflow_spark.run.new_rows import checked_row_counts
 from layoutflow_spark.run.publish import reject_files
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.run.thin_input import require_rows

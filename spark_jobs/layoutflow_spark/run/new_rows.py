@@ -8,13 +8,12 @@ from layoutflow.errors import DataError, PipelineError
 from layoutflow.plan.inputs import FileInput, SnapshotInput, TableInput
 from layoutflow.results import QueryPlan, RowCounts
 from layoutflow_spark.checks.for_table import with_checks
+from layoutflow_spark.collecting import COLLECTED_ROWS
 from layoutflow_spark.run.step_inputs import StepInputs
 from layoutflow_spark.write.bucketed import can_hash
 from layoutflow_spark.write.exchange.interface import Exchange
 from layoutflow_spark.write.exchange.registry import exchange_for
 from layoutflow_spark.write.for_table import change_spec, table_columns
-
-COLLECTED_ROWS = 200_000
 
 
 class NewRows(NamedTuple):

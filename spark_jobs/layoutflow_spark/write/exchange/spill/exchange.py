@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from layoutflow.layout.planner import Profile, pack
 from layoutflow.stores.registry import storage_for
+from layoutflow_spark.collecting import collected
 from layoutflow_spark.engine import Engine
 from layoutflow_spark.read.scans import Scan
 from layoutflow_spark.tasks import Workers, map_frame
@@ -42,9 +43,10 @@ class SpillExchange(Exchange):
         self._add(workers.map(self._spiller.scan, scans))
 
     def add_frame(self, frame: DataFrame, is_small: bool = False) -> DataFrame:
-        if is_small:
-            self._add([self._spiller.batches(frame.toArrow().to_batches())])
-            return frame
+        if is_small and (found := collected(frame)):
+            executed, batches = found
+            self._add([self._spiller.batches(batches)])
+            return executed
         executed, spills = map_frame(self._spiller.batches, frame)
         self._add(spills)
         return executed

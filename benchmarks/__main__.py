@@ -14,7 +14,8 @@ CASES = {
     for case in (
         *(writes.partitioned, writes.gzip_csv, writes.other_shapes, writes.small_step, writes.transforms),
         *(dags.daily_dag, dags.parsing),
-        *(writes.bucketed, writes.compaction, relayout.relayout, writes.scale, checks.checks),
+        *(writes.bucketed, writes.compaction, writes.scale, checks.checks),
+        *(relayout.relayout, relayout.relayout_scale),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
         *(cluster.cluster, cluster.cluster_traffic, cluster.cluster_scale),
         *(periods.late_row, periods.hours, periods.backfill),

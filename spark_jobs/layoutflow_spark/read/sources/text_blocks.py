@@ -60,7 +60,7 @@ def _require_text(start: bytes, encoding: str, unpacked_from: str | None = None)
         )
     if _WIDE_LETTERS.match(start) and not codecs.lookup(encoding).name.startswith(("utf-16", "utf-32")):
         raise DataError(
-            f"this has a NUL beside each letter, so it is not {encoding}. Set `encoding` to utf-16-le or the like.",
+            f"this has a NUL beside each letter, so it is not {encoding}. Set `encoding`: utf-16-le or utf-16-be.",
             code="bad_encoding",
         )
 

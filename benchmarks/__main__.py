@@ -17,7 +17,7 @@ CASES = {
         *(writes.bucketed, writes.compaction, writes.scale, checks.checks),
         *(relayout.relayout, relayout.relayout_scale),
         *(layouts.file_sizes, layouts.bucketed_join, layouts.delta_layouts, merges.parallel_merges),
-        *(cluster.cluster, cluster.cluster_traffic, cluster.cluster_scale),
+        *(cluster.cluster, cluster.cluster_traffic),
         *(periods.late_row, periods.hours, periods.backfill),
         *(costs.reading, costs.planning, costs.history, costs.audit, s3_audit.s3_audit),
     )

@@ -71,17 +71,6 @@ def cluster_traffic(rounds: int) -> Rows:
             }
 
 
-def cluster_scale(rounds: int, sizes: tuple[int, ...] = (3, 30)) -> Rows:
-    """The time and the driver's memory of those writes, at ten times the rows"""
-    with _running_cluster() as stack:
-        for name, layout in LAYOUTS.items():
-            for millions in sizes:
-                with _warehouse() as warehouse:
-                    timing = _ours(stack, _sharded_logs(millions), layout, warehouse)
-                figures = {"seconds": f"{timing.seconds:.1f}", "driver MiB": f"{timing.peak_bytes // MIB:,}"}
-                yield {"write": name, "million rows": millions} | figures
-
-
 def _sharded_logs(millions: int) -> Path:
     def part(number: int) -> pa.Table:
         rows = SHAPES["zipf"](data.PART_ROWS, number)

@@ -30,9 +30,9 @@ def cluster(tmp_path, spark, monkeypatch):
         project.deliver(f"in/{part}.parquet", rows | {"pad": [random.bytes(60) for _ in ids]})
     project.notes = []
     project.engine.progress = project.notes.append
-    before = len(cached(spark))
+    before = set(cached(spark))
     yield project
-    assert len(cached(spark)) == before
+    assert set(cached(spark)) <= before
 
 
 def cached(spark):

@@ -110,12 +110,12 @@ def _fate(change: Change, before: _Taken | None, delivery: Delivery | None) -> F
     # A clean-up may leave the marker behind. Only a new one says that the period has no rows.
     if kept or now.newest <= before.newest:
         return Fate.EXPIRING
-    if before.has_marker:
-        return Fate.CORRECTED
     # This may be the files' own marker, which came after they were loaded and has outlived them.
     marker = max(delivery.markers, key=lambda file: file.modified)
     came_last = storage_for(marker.path).is_last_change_in_folder(marker.path)
-    return Fate.UNKNOWN if came_last is None else Fate.CORRECTED if came_last else Fate.EXPIRING
+    if came_last is None:
+        return Fate.CORRECTED if before.has_marker else Fate.UNKNOWN
+    return Fate.CORRECTED if came_last else Fate.EXPIRING
 
 
 def _fate_by_times(change: Change, key: str, was: str, now: Collection[Delivery]) -> Fate:

@@ -36,7 +36,8 @@ class LocalStorage(TableStorage):
         return super().open_output(path)
 
     def is_last_change_in_folder(self, path: str) -> bool:
-        came = os.stat(path).st_ctime_ns + _FOLDER_LAG_NS
+        checksum = f"{parent(path)}/.{name(path)}.crc"  # Hadoop makes it after the file.
+        came = max(os.stat(each).st_ctime_ns for each in (path, checksum) if os.path.exists(each)) + _FOLDER_LAG_NS
         return all(os.stat(folder).st_mtime_ns <= came for folder, _, _ in os.walk(parent(path)))
 
     def walk(self, folder: str, prefix: str = "") -> Iterator[FileInfo]:

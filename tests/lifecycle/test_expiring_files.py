@@ -57,6 +57,15 @@ def test_a_marker_that_came_late_and_outlives_the_files_empties_nothing(loaded, 
     assert rows_everywhere(loaded) == [*BOTH, (3, "a")]
 
 
+def test_nor_does_one_that_was_written_again_beside_them(loaded):
+    marker = loaded.deliver(f"in/{MONDAY}/_SUCCESS", [], "")
+    for file in marker.parent.glob("*.csv"):
+        file.unlink()
+    os.utime(marker.parent, (later := time.time() + 60, later))
+    loaded.run(MONDAY)
+    assert rows_everywhere(loaded) == BOTH
+
+
 @pytest.mark.parametrize("day", [MONDAY, TUESDAY], ids=["had a marker", "had none"])
 def test_a_marker_in_place_of_the_files_empties_their_batch(loaded, day):
     loaded.run(TUESDAY)

@@ -71,6 +71,8 @@ class SpillExchange(Exchange):
         return self.workers.map(partial(_run_task, function, self.spec), located)
 
     def close(self) -> None:
+        # The engine holds this object until the step ends, and a relayout has one for each part.
+        self._blocks, self._segments, self._profiles, self._key_samples = defaultdict(list), {}, {}, []
         if self._scratch:
             shutil.rmtree(self._scratch, ignore_errors=True)
 
